@@ -13,9 +13,11 @@ import reference
 from scipy.io import loadmat
 
 import pdedsl
-from pdedsl.api.training import split_data, train_method
+from pdedsl.api.splitting import split_data
+from pdedsl.api.training import train_method
+from pdedsl.estimate.attempts import first_guess
 from pdedsl.estimate.experiment import Experiment
-from pdedsl.estimate.fitting import first_guess, fit_experiment
+from pdedsl.estimate.fitting import fit_experiment
 from pdedsl.estimate.forecast import Horizon
 from pdedsl.estimate.heads import choose_knots
 from pdedsl.estimate.priors import Prior
@@ -119,13 +121,14 @@ def training(folder):
             split = split_data(load_family(text), None, 3000, share, 0, {}, 200)
             for frames in (5, 20):
                 trained = split.score(train_method("default", split, frames / 100, Budget(), Sizes()))
-                context, horizon = cut_context(split.family, split.unseen, frames), Horizon.covering(split.unseen)
+                unseen = split.unseen.read()
+                context, horizon = cut_context(split.family, unseen, frames), Horizon.covering(unseen)
                 experiment = Experiment(split.family, context, choose_knots(split.family, context))
                 weak = unrefined_result(
                     experiment, first_guess(experiment, Prior(experiment.heads, len(experiment))), horizon
                 )
                 others = [
-                    score(split.family, result, split.reference, frames)
+                    score(split.family, result, split.reference.read(), frames)
                     for result in (fit_experiment(experiment, horizon), weak)
                 ]
                 print(

@@ -71,7 +71,7 @@ def show(label, found, true, remark=""):
 
 
 def draw(family, count, nodes, seed):
-    truth = Truth(family, count, (seed,), {})
+    truth = Truth(family, np.arange(count), (seed,), {})
     equations = drawn_equations(truth, (nodes, nodes))
     return equations, drawn_inputs(truth, equations)
 
@@ -79,7 +79,7 @@ def draw(family, count, nodes, seed):
 def trained(family, nodes, method, minutes, seed=0):
     equations, inputs = draw(family, 4000, nodes, seed=0)
     budget = Budget(None if minutes else 0, minutes or None, seed, "cpu", clock=time.process_time)
-    return train_model(equations, Examples(inputs, 4000), method, budget)
+    return train_model(equations, [Examples(inputs, 4000)], 4000, method, budget)
 
 
 def on_sines(equations, inputs):

@@ -17,7 +17,8 @@ from pathlib import Path
 import numpy as np
 
 import pdedsl
-from pdedsl.api.training import split_data, train_method
+from pdedsl.api.splitting import split_data
+from pdedsl.api.training import train_method
 from pdedsl.language.load import load_family
 from pdedsl.learn.loop import Budget
 from pdedsl.learn.published.settings import Sizes

@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 log = logging.getLogger("pdedsl")
+
+
+def is_follower() -> bool:
+    """Under `torchrun`, only the first process speaks."""
+    return "MASTER_ADDR" in os.environ and os.environ.get("RANK", "0") != "0"
 
 
 @contextmanager
@@ -15,7 +21,7 @@ def bar(description: str, total: float | None) -> Iterator[Callable[[float], Non
     from rich.console import Console
 
     console = Console(stderr=True)
-    if not console.is_terminal and not console.is_jupyter:
+    if is_follower() or not (console.is_terminal or console.is_jupyter):
         log.info("%s", description)
         yield lambda done: None
         return

@@ -142,11 +142,11 @@ def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
     options = {"method": "paper", "n": 60, "epochs": 4, "network": SMALL}
     whole, validate, calls = pdedsl.train("constant", **options), loop._validate, []
 
-    def interrupted(task):
+    def interrupted(*arguments):
         calls.append(None)
         if len(calls) == 4:
             raise KeyboardInterrupt
-        return validate(task)
+        return validate(*arguments)
 
     monkeypatch.setattr(loop, "_CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(loop, "_validate", interrupted)

@@ -9,7 +9,8 @@ from typing import Any
 
 from pdedsl.api.inputs import require, say
 from pdedsl.api.outputs import OptionalPath, check_outputs
-from pdedsl.api.training import Split, split_data, train_method
+from pdedsl.api.splitting import Split, split_data
+from pdedsl.api.training import train_method
 from pdedsl.data.read import Source
 from pdedsl.errors import InputError
 from pdedsl.estimate.scoring import context_frames
@@ -17,8 +18,9 @@ from pdedsl.language.complete import complete
 from pdedsl.language.family import Family
 from pdedsl.language.load import FamilyLike, load_family
 from pdedsl.learn.loop import Budget
-from pdedsl.learn.published.settings import METHODS, Sizes, require_suitable
+from pdedsl.learn.published.settings import METHODS, Sizes, require_known, require_suitable
 from pdedsl.report.comparison import Comparison, Run
+from pdedsl.solve.devices import check_device
 
 _MINUTES = 2.0
 _SWEEPS = ("size", "context", "noise")
@@ -47,6 +49,7 @@ def compare(
     `sweeps` maps `size`, `context` or `noise` to values at which all methods are trained again.
     """
     check_outputs(None, report, [family, data])
+    check_device(device)
     loaded, sizes, sweeps = load_family(family), Sizes.of(network or {}), sweeps or {}
     require(not loaded.steady, "compare is for time-dependent families; for a steady one use `train --method`")
     require(set(sweeps) <= set(_SWEEPS), f"sweeps are over {', '.join(_SWEEPS)}")
@@ -61,7 +64,7 @@ def compare(
     budget = Budget(epochs, minutes or (None if epochs is not None else _MINUTES), seed, device, clock=clock)
 
     def run_all(split: Split, ratio: float) -> dict[str, Run]:
-        require(split.unseen is not None, "compare needs at least 2 signals, so that one is unseen")
+        require(split.unseen.signals > 0, "compare needs at least 2 signals, so that one is unseen")
         runs = {}
         for method in chosen:
             say(f"method {method}")
@@ -73,12 +76,12 @@ def compare(
             )
         return runs
 
-    split = split_data(loaded, data, n, noise, seed, reading)
-    runs, unseen = run_all(split, context), split.unseen.signals if split.unseen else None
+    split = split_data(loaded, data, n, noise, seed, reading, device=device)
+    runs, unseen = run_all(split, context), split.unseen.signals
     swept: dict[str, dict[float, dict[str, dict[str, Any]]]] = {setting: {} for setting in sweeps}
     for setting, value in ((setting, value) for setting, values in sweeps.items() for value in values):
         size, level = int(value) if setting == "size" else n, value if setting == "noise" else noise
-        again = split if setting == "context" else split_data(loaded, data, size, level, seed, reading, unseen)
+        again = split if setting == "context" else split_data(loaded, data, size, level, seed, reading, unseen, device)
         swept[setting][value] = {
             m: run.to_json() for m, run in run_all(again, value if setting == "context" else context).items()
         }
@@ -100,12 +103,9 @@ def _choose(family: Family, methods: Sequence[str] | None) -> tuple[list[str], d
     """A method that was asked for by name must serve the family; others that cannot are left out, with the reason."""
     chosen, skipped = [], {}
     for method in dict.fromkeys(methods or ("default", *METHODS)):
-        require(
-            method in ("default", *METHODS), f"unknown method '{method}'; choose from default, {', '.join(METHODS)}"
-        )
+        require_known(method)
         try:
-            if method != "default":
-                require_suitable(method, family)
+            require_suitable(method, family)
             chosen.append(method)
         except InputError as reason:
             if methods:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from pdedsl.api.inputs import aligned, read_for, require
-from pdedsl.api.outputs import check_outputs, default_until, write_outputs
+from pdedsl.api.inputs import aligned, read_for, require, stream_for
+from pdedsl.api.outputs import check_outputs, default_until, write_forecast, write_report
 from pdedsl.data.read import Source
 from pdedsl.estimate.experiment import Experiment
 from pdedsl.estimate.fitting import fit_experiment
@@ -47,7 +47,7 @@ def fit(
     if loaded[0].steady:
         from pdedsl.api import steady
 
-        return steady.fit(loaded[0], read_for(loaded[0], data, reading), output=output, report=report)
+        return steady.fit(loaded[0], stream_for(loaded[0], data, reading), output=output, report=report)
     candidates = [aligned(entry, read_for(entry, data, reading)) for entry in loaded]
     ranking = None
     if len(candidates) > 1:
@@ -59,10 +59,14 @@ def fit(
         ranking = Ranking.of([entry for entry, _ in candidates], errors)
     completed, observations = candidates[ranking.order[0] if ranking else 0]
     experiment = Experiment(completed, observations, choose_knots(completed, observations), {}, sensor_offsets, scheme)
-    horizon = Horizon.of(completed, observations, default_until(experiment) if until is None else until)
+    horizon = Horizon.of(
+        completed, observations, default_until(completed, observations.times) if until is None else until
+    )
     with bar("fitting", len(experiment)) as advance:
         result = replace(
             fit_experiment(experiment, horizon, progress=advance), ranking=ranking.entries if ranking else ()
         )
-    write_outputs(result, completed, observations, output, report)
+    write_forecast(result, output)
+    if report is not None:
+        write_report(report, result, completed, observations)
     return result

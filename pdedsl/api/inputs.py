@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from pdedsl.data.large_files import open_stream
 from pdedsl.data.observations import Observations
 from pdedsl.data.options import ReadOptions
 from pdedsl.data.read import Source, read
+from pdedsl.data.stream import Stream
 from pdedsl.errors import InputError
 from pdedsl.estimate.alignment import align, schema_of
 from pdedsl.language.checker import check_family
@@ -32,22 +34,30 @@ def read_options(reading: dict[str, Any]) -> ReadOptions:
     return ReadOptions(**reading)
 
 
+def stream_for(family: Family, data: Source, reading: dict[str, Any]) -> Stream:
+    return open_stream(data, schema_of(family), read_options(reading))
+
+
 def aligned(family: Family, observations: Observations) -> tuple[Family, Observations]:
     """The family completed from the data, and the data inside its domain. Says what was read and assumed."""
     family, observations = align(family, observations)
-    if not family.steady and len(empty := np.flatnonzero(is_empty(observations))):
-        raise InputError(f"signal {empty[0]} holds no values at all, as if its solve blew up; leave it out")
+    _require_values(observations, np.arange(observations.signals))
     say(*observations.notes, *assumptions(family))
     return family, observations
 
 
-def is_empty(observations: Observations) -> np.ndarray:
-    """Which signals are gaps throughout."""
-    empty = np.ones(observations.signals, bool)
-    for values in observations.values.values():
-        empty &= np.isnan(values[:, 0])
-        empty[empty] = np.isnan(values[empty]).all(axis=1)
-    return empty
+def aligned_stream(family: Family, stream: Stream) -> tuple[Family, Stream]:
+    if stream.fits_in_memory:
+        completed, observations = aligned(family, stream.read())
+        return completed, Stream.of(observations)
+    inside = stream.map(lambda part, rows: _require_values(align(family, part)[1], rows))
+    return aligned(family, stream.head)[0], inside
+
+
+def _require_values(observations: Observations, numbers: np.ndarray) -> Observations:
+    for number in numbers[observations.empty]:
+        raise InputError(f"signal {number} holds no values at all, as if its solve blew up; leave it out")
+    return observations
 
 
 def as_trained(family: Family, observations: Observations) -> Family:
@@ -67,6 +77,10 @@ def as_trained(family: Family, observations: Observations) -> Family:
 def say(*notes: str) -> None:
     for note in notes:
         log.info("%s", note)
+
+
+def require_noise(share: float) -> None:
+    require(0 <= share < np.inf, f"--noise is a share of the standard deviation, 0 or more, not {share}")
 
 
 def require(condition: bool, message: str) -> None:

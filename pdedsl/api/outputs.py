@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from pdedsl.data.observations import Observations
 from pdedsl.data.write import check_output, write
-from pdedsl.estimate.experiment import Experiment
 from pdedsl.estimate.results import Result
 from pdedsl.language.family import Family
 from pdedsl.progress import bar
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 OptionalPath = str | os.PathLike[str] | None
-_SIGNALS_IN_A_REPORT = 6
+SIGNALS_IN_A_REPORT = 6
 
 
 def check_outputs(output: OptionalPath, report: OptionalPath, inputs: Iterable[object]) -> None:
@@ -23,11 +28,10 @@ def check_outputs(output: OptionalPath, report: OptionalPath, inputs: Iterable[o
         check_output(report, inputs, (".html", ".htm"))
 
 
-def default_until(experiment: Experiment) -> float | None:
+def default_until(family: Family, times: np.ndarray, known: Collection[str] = ()) -> float | None:
     """The end of the family's own time range, where that lies past the data and nothing has to be extrapolated."""
-    family, times = experiment.family, experiment.data.times
-    timed = [entry.name for entry in (*family.unknowns, *family.givens) if "t" in entry.arguments]  # type: ignore[attr-defined]
-    if not family.time.bounds or set(timed) - set(experiment.fixed) or experiment.has_measured_boundary:
+    timed = {name for name, arguments in family.arguments.items() if "t" in arguments}
+    if not family.time.bounds or timed - set(known) or family.has_measured_boundary:
         return None
     low, high = family.time.bounds
     # A range that is far longer than the data, or elsewhere, was not meant for them.
@@ -36,21 +40,25 @@ def default_until(experiment: Experiment) -> float | None:
     return low if family.time.backward else high
 
 
-def write_outputs(
-    result: Result, family: Family, data: Observations, output: OptionalPath, report: OptionalPath
-) -> None:
+def write_forecast(result: Result, output: OptionalPath) -> None:
     if output is not None and result.usable:
         with bar("forecasting", None):
             write(result.forecast, output)
-    if report is not None:
-        from pdedsl.report.figures import result_figure
-        from pdedsl.report.page import Block, write_page
 
-        forecast = result.make_forecast(False)
-        sections: list[tuple[str, Block]] = [("Family", family.source.text), ("Coefficients", result.rows(100))]
-        sections.append(("What was read and assumed", "\n".join(result.notes)))
-        for signal in range(min(data.signals, _SIGNALS_IN_A_REPORT)):
-            sections.append(
-                (f"Signal {signal}: data, fit and residuals", result_figure(result, forecast, data, signal))
-            )
-        write_page(report, f"pdedsl: {os.path.basename(family.source.name)}", sections)
+
+def write_report(path: str | os.PathLike[str], result: Result, family: Family, data: Observations) -> None:
+    from pdedsl.report.figures import result_figure
+
+    forecast, shown = result.make_forecast(False), range(min(data.signals, SIGNALS_IN_A_REPORT))
+    figures = {f"Signal {k}: data, fit and residuals": result_figure(result, forecast, data, k) for k in shown}
+    write_result_page(path, result, family, figures)
+
+
+def write_result_page(
+    path: str | os.PathLike[str], result: Result, family: Family, figures: Mapping[str, Figure]
+) -> None:
+    from pdedsl.report.page import write_page
+
+    texts = [("Family", family.source.text), ("Results", result.rows(100))]
+    texts.append(("What was read and assumed", "\n".join(result.notes)))
+    write_page(path, f"pdedsl: {os.path.basename(family.source.name)}", [*texts, *figures.items()])

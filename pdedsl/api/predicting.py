@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from pdedsl.api.inputs import aligned, as_trained, read_for, require
-from pdedsl.api.outputs import OptionalPath, check_outputs, default_until, write_outputs
+from pdedsl.api.inputs import aligned_stream, as_trained, require, stream_for
+from pdedsl.api.outputs import OptionalPath, check_outputs, default_until, write_report
+from pdedsl.api.parts import answer_in_parts, each_part, parts_for
 from pdedsl.data.observations import Observations
 from pdedsl.data.read import Source
-from pdedsl.estimate.experiment import Experiment
-from pdedsl.estimate.fitting import batches, first_guess, fit_experiment
+from pdedsl.data.stream import part_ranges
 from pdedsl.estimate.forecast import Horizon
-from pdedsl.estimate.priors import Prior
 from pdedsl.estimate.results import Result
 from pdedsl.estimate.scoring import FEWEST_FRAMES, Scores, context_frames, cut_context, score
-from pdedsl.estimate.unrefined import unrefined_result
 from pdedsl.language.family import Family
 from pdedsl.learn.store import Model, ModelLike, load_model
 from pdedsl.learn.trained import Trained
-from pdedsl.progress import bar
+from pdedsl.solve.devices import check_device
 
 if TYPE_CHECKING:
     from pdedsl.estimate.steady_results import SteadyScores
@@ -45,26 +43,28 @@ def predict(
     `refine=False` gives the network's own answer, far sooner, with no intervals and the status `unchecked`.
     """
     check_outputs(output, report, [model, data])
+    check_device(device)
     loaded = load_model(model)
-    observations = read_for(loaded.family, data, reading)
+    stream = stream_for(loaded.family, data, reading)
     if loaded.family.steady:
         from pdedsl.api import steady
 
-        return steady.predict(loaded, observations, output=output, report=report, tol=tol, refine=refine, device=device)
-    family, observations = aligned(as_trained(loaded.family, observations), observations)
-    frames = len(observations.times)
+        return steady.predict(loaded, stream, output=output, report=report, tol=tol, refine=refine, device=device)
+    family, stream = aligned_stream(as_trained(loaded.family, stream.head), stream)
+    head, frames = stream.head, len(stream.head.times)
     require(
         frames >= FEWEST_FRAMES or bool(family.starts),
         f"too few frames: the data have {frames}, and a context takes {FEWEST_FRAMES}",
     )
-    if until is None:
-        until = default_until(
-            Experiment(family, observations, {}, {u.name: np.empty(0) for u in family.unknowns if u.shared})
-        )
-    result = apply_model(
-        loaded, family, observations, Horizon.of(family, observations, until), refine, device, sensor_offsets, scheme
-    )
-    write_outputs(result, family, observations, output, report)
+    shared = [unknown.name for unknown in family.unknowns if unknown.shared]
+    horizon = Horizon.of(family, head, default_until(family, head.times, shared) if until is None else until)
+    apply = _applier(loaded, family, stream.sample(), refine, device, sensor_offsets, scheme)
+    size = len(family.fields) * len(horizon.times) * len(horizon.points)
+    result = answer_in_parts(stream, lambda part: apply(part, horizon), size, output)
+    if report is not None:
+        first = stream.read(parts_for(stream, size)[0])
+        shown = result if first.signals == stream.signals else apply(first, horizon)
+        write_report(report, replace(result, make_forecast=shown.make_forecast), family, first)
     return result
 
 
@@ -78,47 +78,45 @@ def evaluate(
     **reading: Any,
 ) -> Scores | SteadyScores:
     """Cuts whole signals at the context (by default as in training) and scores the forecast and the coefficients."""
+    check_device(device)
     loaded = load_model(model)
-    observations = read_for(loaded.family, data, reading)
+    stream = stream_for(loaded.family, data, reading)
     if loaded.family.steady:
         from pdedsl.api import steady
 
-        return steady.evaluate(loaded, observations, device=device)
-    family, observations = aligned(as_trained(loaded.family, observations), observations)
-    frames = context_frames(len(observations.times), loaded.settings["context"] if context is None else context)
-    return score_model(loaded, family, observations, frames, refine, device)
+        return steady.evaluate(loaded, stream, device=device)
+    family, stream = aligned_stream(as_trained(loaded.family, stream.head), stream)
+    frames = context_frames(len(stream.head.times), loaded.settings["context"] if context is None else context)
+    apply = _applier(loaded, family, cut_context(family, stream.sample(), frames), refine, device)
+
+    def work(part: Observations) -> Scores:
+        return score(family, apply(cut_context(family, part, frames), Horizon.covering(part)), part, frames)
+
+    return Scores.joined(each_part(stream, part_ranges(stream.signals, 2 * stream.values_per_signal), work, "scoring"))
 
 
 def score_model(
+    model: Model, family: Family, data: Observations, frames: int, device: str, reference: Observations
+) -> Scores:
+    """As `evaluate`, for a few signals, and against a `reference` that may be free of their noise."""
+    context = cut_context(family, data, frames)
+    result = _applier(model, family, context, True, device)(context, Horizon.covering(data))
+    return score(family, result, reference, frames)
+
+
+def _applier(
     model: Model,
     family: Family,
-    data: Observations,
-    frames: int,
-    refine: bool = True,
-    device: str = "auto",
-    reference: Observations | None = None,
-) -> Scores:
-    result = apply_model(model, family, cut_context(family, data, frames), Horizon.covering(data), refine, device)
-    return score(family, result, reference or data, frames)
-
-
-def apply_model(
-    model: Model, family: Family, data: Observations, horizon: Horizon, refine: bool = True, device: str = "auto",
-    sensor_offsets: bool = False, scheme: str | None = None,
-) -> Result:  # fmt: skip
+    sample: Observations,
+    refine: bool,
+    device: str,
+    sensor_offsets: bool = False,
+    scheme: str | None = None,
+) -> Callable[[Observations, Horizon], Result]:
+    """Shared functions are tabulated over what `sample` visits."""
     if model.method != "default":
-        from pdedsl.learn.published.inference import predict_published
+        from pdedsl.learn.published.inference import Published
 
-        return predict_published(model, family, data, horizon, device)
-    trained = Trained(model, device)
-    experiment = trained.experiment(family, data, sensor_offsets, scheme)
-    with bar("estimating", len(experiment)) as advance:
-        if refine:
-            return fit_experiment(experiment, horizon, trained.knowledge, advance)
-        values = []
-        for part in map(experiment.select, batches(experiment)):
-            proposed = trained.propose(part)
-            values.append(first_guess(part, Prior(part.heads, len(part))) if proposed is None else proposed)
-            require(values[-1] is not None, "these data have too few sensors for an answer without refinement")
-            advance(len(part))
-    return unrefined_result(experiment, np.concatenate(values), horizon, trained.describe_shared)  # type: ignore[arg-type]
+        return Published(model, family, device).predict
+    trained = Trained(model, family, sample, device, sensor_offsets, scheme)
+    return trained.refined if refine else trained.unrefined

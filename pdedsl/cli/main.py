@@ -55,6 +55,7 @@ def simulate(
     until: o.Until = None,
     scheme: o.Scheme = None,
     tol: o.Tolerance = None,
+    device: o.Device = "auto",
     json: o.Json = False,
     **reading: Any,
 ) -> None:
@@ -71,13 +72,14 @@ def simulate(
         until=until,
         scheme=scheme,
         tol=tol,
+        device=device,
         **reading,
     )
-    statuses = data["signal_status"].values.tolist() if "signal_status" in data else ["ok"] * data.sizes["signal"]
+    statuses = data["signal_status"].values.tolist()
     if "ok" not in statuses:
         raise pdedsl.PdedslError("every signal blew up, so nothing was written")
     sizes = {name: size for name, size in data.sizes.items() if "_" not in str(name)}
-    record = {"output": output, "sizes": sizes, **data.attrs, "signals": [{"status": status} for status in statuses]}
+    record = {"output": output, "sizes": sizes, **data.attrs, "signals": [{"status": s} for s in statuses if json]}
     emit(record if json else f"wrote {output}: {', '.join(f'{size:,} {name}' for name, size in sizes.items())}", json)
 
 

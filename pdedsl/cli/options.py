@@ -21,7 +21,7 @@ Minutes = Annotated[float | None, Option(help="The most minutes for the network.
 Network = Annotated[
     list[str] | None, Option(help="Published methods: alpha=0.5, estimator_width=1024, ... Repeatable.")
 ]
-Device = Annotated[str, Option(help="Where networks run: auto, cpu or cuda.")]
+Device = Annotated[str, Option(help="Where networks and large solves run: auto, cpu or cuda.")]
 Forecast = Annotated[str | None, Option("-o", "--output", help="Write the forecast and its intervals to this file.")]
 Report = Annotated[str | None, Option(help="Write one HTML page.")]
 Refine = Annotated[bool, Option(help="Refine the network's answer through the solver.")]

@@ -12,12 +12,13 @@ import typer
 
 from pdedsl.cli.options import READING
 from pdedsl.errors import InputError, PdedslError
+from pdedsl.progress import is_follower
 from pdedsl.text import as_text, jsonable
 
 
 def run(app: typer.Typer) -> None:
     logger = logging.getLogger("pdedsl")
-    logger.setLevel(logging.INFO)
+    logger.setLevel(logging.ERROR if is_follower() else logging.INFO)
     logger.addHandler(logging.StreamHandler())
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
@@ -33,7 +34,12 @@ def run(app: typer.Typer) -> None:
 
 
 def emit(result: Any, as_json: bool, usable: bool = True) -> None:
-    if as_json:
+    if is_follower():
+        return
+    if as_json and hasattr(result, "json_text"):
+        sys.stdout.writelines(result.json_text())
+        print()
+    elif as_json:
         print(json.dumps(result.to_json() if hasattr(result, "to_json") else jsonable(result), allow_nan=False))
     else:
         print(as_text(result) if isinstance(result, list) else result)

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import math
+import struct
 import warnings
+import zipfile
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
+from pdedsl.data.stream import as_index
 from pdedsl.errors import InputError
 
 
@@ -20,6 +25,15 @@ class Stored:
 
     values: np.ndarray
     dims: tuple[str, ...] = ()
+
+
+class Outline(NamedTuple):
+    shape: tuple[int, ...]
+    dims: tuple[str, ...] = ()
+
+
+# Which ascending rows of an array to read, or None for all of it.
+Pick = Callable[[str, Outline], np.ndarray | None]
 
 
 def from_dataset(dataset: xr.Dataset) -> dict[str, Stored]:
@@ -33,6 +47,8 @@ def from_mapping(mapping: Mapping[Any, Any], prefix: str = "") -> dict[str, Stor
         name = f"{prefix}{key}"
         if isinstance(value, Mapping):
             arrays |= from_mapping(value, f"{name}/")
+        elif isinstance(value, Stored):
+            arrays[name] = value
         elif isinstance(value, xr.DataArray):
             arrays = from_dataset(value.coords.to_dataset()) | arrays | {name: _labelled(value.variable)}
         else:
@@ -41,8 +57,12 @@ def from_mapping(mapping: Mapping[Any, Any], prefix: str = "") -> dict[str, Stor
 
 
 def _labelled(variable: xr.Variable) -> Stored:
+    return Stored(variable.values, _dims(variable))
+
+
+def _dims(variable: xr.Variable) -> tuple[str, ...]:
     dims = tuple(map(str, variable.dims))
-    return Stored(variable.values, () if any(dim.startswith("phony_dim") for dim in dims) else dims)
+    return () if any(dim.startswith("phony_dim") for dim in dims) else dims
 
 
 def _as_array(value: Any) -> np.ndarray:
@@ -59,12 +79,13 @@ def _as_array(value: Any) -> np.ndarray:
         return np.array(None)
 
 
-def _npz(path: Path) -> dict[str, Stored]:
+def _npz(path: Path, pick: Pick | None = None) -> dict[str, Stored]:
     arrays = {}
     with open(path, "rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as archive:
         for name in archive.files:
             try:
-                arrays[name] = archive[name]
+                rows = _npy_rows(stream, archive.zip, name, pick) if pick else None
+                arrays[name] = archive[name] if rows is None else rows
             except ValueError as error:
                 if "allow_pickle" not in str(error):
                     raise
@@ -72,19 +93,46 @@ def _npz(path: Path) -> dict[str, Stored]:
     return from_mapping(arrays)
 
 
-def _netcdf(path: Path) -> dict[str, Stored]:
+def _npy_rows(stream: IO[bytes], archive: Any, name: str, pick: Pick) -> np.ndarray | None:
+    """None where the whole array is wanted, or where it is compressed and so has to be read from its beginning."""
+    entry = archive.NameToInfo.get(f"{name}.npy")
+    if entry is None or entry.compress_type != zipfile.ZIP_STORED:
+        return None
+    # A member's bytes follow its local header, which ends with the lengths of two fields.
+    stream.seek(entry.header_offset + 26)
+    stream.seek(sum(struct.unpack("<HH", stream.read(4))), 1)
+    if np.lib.format.read_magic(stream) != (1, 0):
+        return None
+    shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(stream)
+    rows = pick(name, Outline(shape)) if shape and not is_fortran and not dtype.hasobject else None
+    if rows is None:
+        return None
+    begin, size, values = stream.tell(), math.prod(shape[1:]), np.empty((len(rows), *shape[1:]), dtype)
+    for run in np.split(np.arange(len(rows)), np.flatnonzero(np.diff(rows) != 1) + 1) if len(rows) else ():
+        stream.seek(begin + int(rows[run[0]]) * size * dtype.itemsize)
+        target = values[run[0] : run[-1] + 1].reshape(-1).view(np.uint8)
+        if stream.readinto(target) != len(target):  # type: ignore[attr-defined]
+            raise EOFError(f"array {name!r} ends early")
+    return values
+
+
+def _netcdf(path: Path, pick: Pick | None = None) -> dict[str, Stored]:
     with open(path, "rb") as stream:
         classic = stream.read(3) == b"CDF"
     engine: dict[str, Any] = {"engine": "scipy"} if classic else {"engine": "h5netcdf", "phony_dims": "sort"}
     with xr.open_dataset(path, decode_times=False, decode_timedelta=False, **engine) as dataset:
-        # Times in a calendar that NumPy lacks stay as the numbers that the file has.
-        try:
-            return from_dataset(xr.decode_cf(dataset, decode_timedelta=False))
-        except (ValueError, ImportError):
-            return from_dataset(dataset)
+        arrays = {}
+        for name, variable in dataset.variables.items():
+            rows = pick(str(name), Outline(variable.shape, _dims(variable))) if pick and variable.ndim else None
+            variable = variable if rows is None else variable[as_index(rows)]
+            # Times in a calendar that NumPy lacks stay as the numbers that the file has.
+            with suppress(ValueError, ImportError):
+                variable = xr.decode_cf(xr.Dataset({"decoded": variable}), decode_timedelta=False).variables["decoded"]
+            arrays[str(name)] = _labelled(variable)
+        return arrays
 
 
-def _hdf5(path: Path, matlab: bool = False) -> dict[str, Stored]:
+def _hdf5(path: Path, pick: Pick | None = None, matlab: bool = False) -> dict[str, Stored]:
     import h5py
 
     arrays = {}
@@ -92,13 +140,14 @@ def _hdf5(path: Path, matlab: bool = False) -> dict[str, Stored]:
     def visit(name: str, node: Any) -> None:
         if not isinstance(node, h5py.Dataset) or name.startswith("#"):
             return
-        values = np.asarray(node[()])
+        scales = [axis[0].name.lstrip("/") if len(axis) else axis.label for axis in node.dims]
+        dims = (name,) if node.is_scale else tuple(scales) if all(scales) else ()
+        rows = pick(name, Outline(node.shape, dims)) if pick and node.shape else None
+        values = np.asarray(node[()] if rows is None else node[as_index(rows)])
         if values.dtype.names == ("real", "imag"):
             values = values["real"] + 1j * values["imag"]
         if not matlab:
-            scales = [axis[0].name.lstrip("/") if len(axis) else axis.label for axis in node.dims]
-            dims = (name,) if node.is_scale else tuple(scales)
-            arrays[name] = Stored(values, dims if all(dims) else ())
+            arrays[name] = Stored(values, dims)
         elif node.attrs.get("MATLAB_class") not in (b"char", "char") and not node.attrs.get("MATLAB_empty"):
             arrays[name] = Stored(values.T)  # MATLAB stores columns first
 
@@ -137,11 +186,10 @@ def _torch(path: Path) -> dict[str, Stored]:
     return from_mapping(content if isinstance(content, Mapping) else {"tensor": content})
 
 
-LOADERS: dict[str, Callable[[Path], dict[str, Stored]]] = {
+PARTIAL_LOADERS: dict[str, Callable[..., dict[str, Stored]]] = {
     ".npz": _npz,
     ".nc": _netcdf,
     ".h5": _hdf5,
     ".hdf5": _hdf5,
-    ".mat": _mat,
-    ".pt": _torch,
 }
+LOADERS = {**PARTIAL_LOADERS, ".mat": _mat, ".pt": _torch}

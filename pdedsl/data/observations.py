@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -60,6 +61,23 @@ class Observations:
     @property
     def signals(self) -> int:
         return len(next(iter(self.values.values())) if self.values else next(iter(self.given.values())))
+
+    @property
+    def values_per_signal(self) -> int:
+        shapes = [array.shape for array in self.values.values()] + [array.shape for array in self.given.values()]
+        return sum(math.prod(shape[1:]) for shape in shapes)
+
+    @property
+    def empty(self) -> np.ndarray:
+        """Which signals are gaps throughout."""
+        empty = np.full(self.signals, bool(self.values))
+        for values in self.values.values():
+            empty &= np.isnan(values[:, 0])
+            empty[empty] = np.isnan(values[empty]).all(axis=1)
+        return empty
+
+    def without_empty(self) -> Observations:
+        return self.select_signals(~self.empty) if self.empty.any() else self
 
     @cached_property
     def grid(self) -> tuple[np.ndarray, ...] | None:

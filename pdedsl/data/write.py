@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import io
 import os
-import zipfile
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from pdedsl.data.atomic import atomic_path
+from pdedsl.data.writers import WRITERS
 from pdedsl.errors import InputError
 
 if TYPE_CHECKING:
     import xarray as xr
 
-SUFFIXES = (".npz", ".nc", ".mat", ".csv", ".tsv")
-_MAT_BYTES = 2**31
+SUFFIXES = tuple(WRITERS)
 
 
 def check_output(
@@ -48,71 +44,11 @@ def check_output(
 
 def write(dataset: xr.Dataset, path: str | os.PathLike[str]) -> None:
     """Fields are (signal, t, *axes), or (signal, t, point) with each axis a coordinate along `point`."""
-    suffix = check_output(path).suffix.lower()
-    dataset = dataset.transpose("signal", "t", ..., missing_dims="ignore")
-    if suffix == ".mat":
-        for name, array in _arrays(dataset).items():
-            if array.nbytes >= _MAT_BYTES or name.startswith("_") or not name.isascii():
-                raise InputError(
-                    f"{path}: a MAT file cannot hold {name!r} (2 GB at most, plain names); use .nc or .npz"
-                )
+    write_parts([dataset], dataset.sizes.get("signal", 1), path)
+
+
+def write_parts(parts: Iterable[xr.Dataset], signals: int, path: str | os.PathLike[str]) -> None:
+    """Writes datasets that follow each other along `signal` as one, holding a part at a time."""
+    writer = WRITERS[check_output(path).suffix.lower()]
     with atomic_path(path) as draft:
-        _WRITERS[suffix](dataset, draft)
-
-
-def _arrays(dataset: xr.Dataset) -> dict[str, np.ndarray]:
-    arrays = {str(name): variable.values for name, variable in dataset.variables.items()}
-    return {name: array.astype(str) if array.dtype == object else array for name, array in arrays.items()}
-
-
-def _npz(dataset: xr.Dataset, path: Path) -> None:
-    # Not np.savez, whose keywords take names such as `file` for themselves.
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, array in _arrays(dataset).items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array, allow_pickle=False)
-
-
-def _netcdf(dataset: xr.Dataset, path: Path) -> None:
-    # HDF5 reports a full disk as assorted errors, some only at exit; a buffer leaves one plain write that can fail.
-    buffer = io.BytesIO()
-    dataset.to_netcdf(buffer, engine="h5netcdf")  # type: ignore[call-overload]
-    path.write_bytes(buffer.getbuffer())
-
-
-def _mat(dataset: xr.Dataset, path: Path) -> None:
-    from scipy.io import savemat
-
-    with open(path, "wb") as stream:
-        savemat(stream, _arrays(dataset), oned_as="column")
-
-
-def _long_table(dataset: xr.Dataset, path: Path) -> None:
-    # A function b(u) lies along an axis of its own, `b_u`, and has no place among the samples.
-    on_samples = [name for name in dataset if not any(str(dim).startswith(f"{name}_") for dim in dataset[name].dims)]
-    dims = max((dataset[name].dims for name in on_samples), key=len, default=())
-    dataset = dataset.drop_dims([dim for dim in dataset.dims if dim not in dims])
-    table = dataset.to_dataframe(dim_order=dims).reset_index()
-    first = [name for name in dict.fromkeys([*dims, *dataset.coords]) if name not in ("point", "sample")]
-    table = table[[*first, *dataset]].rename(columns=_as_text)
-    for name, column in table.items():
-        if column.dtype.kind == "c":
-            table[name] = [str(number).strip("()") for number in column.tolist()]
-        elif column.dtype.kind == "O":
-            table[name] = column.map(_as_text)
-    table.to_csv(path, sep="\t" if path.suffix.lower() == ".tsv" else ",", index=False, lineterminator="\n")
-
-
-def _as_text(label: object) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    text = str(label)
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
-
-
-_WRITERS: dict[str, Callable[[xr.Dataset, Path], None]] = {
-    ".npz": _npz,
-    ".nc": _netcdf,
-    ".mat": _mat,
-    ".csv": _long_table,
-    ".tsv": _long_table,
-}
+        writer((part.transpose("signal", "t", ..., missing_dims="ignore") for part in parts), signals, draft)

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 
 import numpy as np
 
 from pdedsl.estimate.heads import Heads
+from pdedsl.estimate.lazy import Lazy
 from pdedsl.estimate.results import Constant, Function
 from pdedsl.language.family import Unknown
-from pdedsl.solve.splines import Spline
+from pdedsl.solve.splines import Knots, Spline
 
 # Table entries along each argument, by the number of arguments.
 _TABLE = {1: 33, 2: 13, 3: 7, 4: 5}
@@ -19,45 +19,80 @@ _TABLE = {1: 33, 2: 13, 3: 7, 4: 5}
 
 def describe(
     heads: Heads, values: np.ndarray, covariance: np.ndarray | None, reach: np.ndarray, ranges: Mapping[str, np.ndarray]
-) -> list[dict[str, Constant | Function]]:
+) -> Sequence[dict[str, Constant | Function]]:
     """For each signal. `ranges` holds each argument's visited range as (signal, 2)."""
-    columns: dict[str, list[Constant] | list[Function]] = {}
+    makers: dict[str, Callable[[int], Constant | Function]] = {}
     for unknown in heads.unknowns:
         part = heads.layout.slices[unknown.name]
-        block = np.full((len(values), 1, 1), np.nan) if covariance is None else covariance[:, part, part]
-        if not unknown.arguments:
-            value, width = values[:, part.start], reach * np.sqrt(block[:, 0, 0].clip(0))
-            low, high = (np.clip(value + way * width, unknown.lower, unknown.upper).tolist() for way in (-1, 1))
-            columns[unknown.name] = list(map(Constant, value.tolist(), zip(low, high, strict=True)))
-        else:
+        block = None if covariance is None else covariance[:, part, part]
+        if unknown.arguments:
             spans = np.stack([ranges[argument] for argument in unknown.arguments], axis=1)
-            rows = (
-                np.flatnonzero(np.isfinite(values[:, part.start]))[:1].tolist() or [0]
-                if unknown.shared
-                else range(len(values))
-            )
-            if unknown.shared:
-                spans[:] = np.stack([np.fmin.reduce(spans[..., 0]), np.fmax.reduce(spans[..., 1])], axis=-1)
-            functions = [_function(heads, unknown, values[k, part], block[k], reach[k], spans[k]) for k in rows]
-            columns[unknown.name] = functions * (len(values) // len(functions))
-    return [{name: column[k] for name, column in columns.items()} for k in range(len(values))]
+            make = _shared_function if unknown.shared else _functions
+            makers[unknown.name] = make(unknown, heads.knots[unknown.name], values[:, part].copy(), block, reach, spans)
+        else:
+            width = np.nan if block is None else reach * np.sqrt(block[:, 0, 0].clip(0))
+            makers[unknown.name] = _constants(unknown, values[:, part.start], width)
+    return Lazy(len(values), lambda signal: {name: make(signal) for name, make in makers.items()})
 
 
-def _function(
-    heads: Heads, unknown: Unknown, weights: np.ndarray, covariance: np.ndarray, reach: float, spans: np.ndarray
-) -> Function:
-    knots = heads.knots[unknown.name]
-    spans = np.where(np.isnan(spans), [(k.low, k.high) for k in knots], spans)
-    at = tuple(np.linspace(low, high, _TABLE[len(knots)]) for low, high in spans)
-    matrix, shape = (
-        reduce(np.kron, [k.matrix(along) for k, along in zip(knots, at, strict=True)]),
-        [len(along) for along in at],
-    )
-    value = (matrix @ weights).reshape(shape).clip(unknown.lower, unknown.upper)
-    width = (
-        reach * np.sqrt(((matrix @ covariance) * matrix).sum(axis=1).clip(0)).reshape(shape)
-        if len(covariance) > 1
-        else math.nan
-    )
-    interval = np.array([value - width, value + width]).clip(unknown.lower, unknown.upper)
-    return Function(unknown.arguments, at, value, interval, Spline(knots, weights[None]))
+def _constants(unknown: Unknown, values: np.ndarray, width: np.ndarray | float) -> Callable[[int], Constant]:
+    table = np.column_stack([values, *np.clip([values - width, values + width], unknown.lower, unknown.upper)])
+
+    def make(signal: int) -> Constant:
+        value, low, high = table[signal].tolist()
+        return Constant(value, (low, high))
+
+    return make
+
+
+def _shared_function(
+    unknown: Unknown,
+    knots: tuple[Knots, ...],
+    weights: np.ndarray,
+    covariance: np.ndarray | None,
+    reach: np.ndarray,
+    spans: np.ndarray,
+) -> Callable[[int], Function]:
+    """Once, over all that the signals visited."""
+    row = [np.isfinite(weights[:, 0]).argmax()]
+    whole = np.stack([np.fmin.reduce(spans[..., 0]), np.fmax.reduce(spans[..., 1])], axis=-1)
+    own = None if covariance is None else covariance[row]
+    function = _functions(unknown, knots, weights[row], own, reach[row], whole[None])(0)
+    return lambda signal: function
+
+
+def _functions(
+    unknown: Unknown,
+    knots: tuple[Knots, ...],
+    weights: np.ndarray,
+    covariance: np.ndarray | None,
+    reach: np.ndarray,
+    spans: np.ndarray,
+) -> Callable[[int], Function]:
+    spans, count = np.where(np.isnan(spans), [(k.low, k.high) for k in knots], spans), _TABLE[len(knots)]
+    shape = (count,) * len(knots)
+
+    def tables(rows: slice) -> tuple[np.ndarray, np.ndarray]:
+        """The places (signal, argument, entry), and the splines there (signal, entries of all, weight)."""
+        at = np.linspace(spans[rows, :, 0], spans[rows, :, 1], count, axis=-1)
+        factors = [along.matrix(at[:, k].ravel()).reshape(len(at), count, -1) for k, along in enumerate(knots)]
+        return at, reduce(_kronecker, factors)
+
+    widths = np.broadcast_to(np.nan, (len(weights), count ** len(knots)))
+    if covariance is not None:
+        widths, step = widths.copy(), 1 + 200_000 // (widths.shape[1] * weights.shape[1])
+        for rows in (slice(first, first + step) for first in range(0, len(weights), step)):
+            matrix = tables(rows)[1]
+            widths[rows] = reach[rows, None] * np.sqrt(((matrix @ covariance[rows]) * matrix).sum(axis=2).clip(0))
+
+    def make(signal: int) -> Function:
+        (at,), (matrix,) = tables(slice(signal, signal + 1))
+        value, width = (matrix @ weights[signal]).clip(unknown.lower, unknown.upper), widths[signal]
+        interval = np.array([value - width, value + width]).clip(unknown.lower, unknown.upper).reshape(2, *shape)
+        return Function(unknown.arguments, tuple(at), value.reshape(shape), interval, Spline(knots, weights[[signal]]))
+
+    return make
+
+
+def _kronecker(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.einsum("sai,sbj->sabij", first, second).reshape(len(first), first.shape[1] * second.shape[1], -1)

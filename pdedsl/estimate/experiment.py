@@ -39,6 +39,7 @@ class Experiment:
     fixed: Mapping[str, np.ndarray] = field(default_factory=dict)
     sensor_offsets: bool = False
     scheme: str | None = None
+    device: str = "cpu"
 
     def __post_init__(self) -> None:
         # No estimator can read the truth, in the data or in the family's `simulate:` block.
@@ -193,26 +194,26 @@ class Experiment:
             name: tabulate(array.values, [array[a].values for a in along]) for name, (array, along) in arrays.items()
         }
 
-    @property
-    def has_measured_boundary(self) -> bool:
-        return any(condition.kind == "measured" for condition in self.family.conditions)
-
     @cached_property
     def boundaries(self) -> dict[str, Spline]:
         """Each measured boundary value or slope, as a function of time and the other axes."""
         return (
-            boundary_series(self.family, self.system, self.lattice, self.observed) if self.has_measured_boundary else {}
+            boundary_series(self.family, self.system, self.lattice, self.observed)
+            if self.family.has_measured_boundary
+            else {}
         )
 
     @cached_property
     def problem(self) -> Problem:
-        constants = [entry.name for entry in (*self.family.unknowns, *self.family.givens) if not entry.arguments]  # type: ignore[attr-defined]
+        constants = [name for name, arguments in self.family.arguments.items() if not arguments]
         splines = self.boundaries | {name: spline for name, (spline, _) in self._givens.items()}
         knots = (
             dict.fromkeys(constants, ()) | dict(self.knots) | {name: spline.knots for name, spline in splines.items()}
         )
         rough = frozenset(name for name, (_, jumps) in self._givens.items() if jumps)
-        return Problem(self.system, Layout.of(self.system, knots), self.family.time.step, self.scheme, rough)
+        return Problem(
+            self.system, Layout.of(self.system, knots), self.family.time.step, self.scheme, rough, self.device
+        )
 
     @cached_property
     def known(self) -> np.ndarray:

@@ -100,6 +100,15 @@ def visited(family: Family, data: Observations, argument: str) -> np.ndarray:
     return np.tile(span, (data.signals, 1))
 
 
+def argument_ranges(family: Family, data: Observations) -> dict[str, np.ndarray]:
+    arguments = {argument for unknown in family.unknowns for argument in unknown.arguments}
+    return {argument: visited(family, data, argument) for argument in arguments}
+
+
+def stored_knots(entries: Mapping[str, Sequence[tuple[float, float, int]]]) -> FunctionKnots:
+    return {name: tuple(Knots(*along) for along in entry) for name, entry in entries.items()}
+
+
 def choose_knots(family: Family, data: Observations, detail: float = 1) -> dict[str, tuple[Knots, ...]]:
     """Knots over all that the data visited. An unobserved field is taken to range like the observed ones."""
     knots = {}

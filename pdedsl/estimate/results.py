@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -58,6 +60,10 @@ class Function:
         return short_formula(self.arguments, self.at, self.value, (self.interval[1] - self.interval[0]) / 2)
 
     def to_json(self) -> dict[str, Any]:
+        return dict(self._record)
+
+    @cached_property
+    def _record(self) -> dict[str, Any]:
         at = self.at[0] if len(self.at) == 1 else self.at
         entries = {"arguments": self.arguments, "at": at, "value": self.value, "formula": self.formula}
         return jsonable(entries | {"interval": np.moveaxis(self.interval, 0, -1)})
@@ -103,6 +109,10 @@ class Result(Tabular):
     @cached_property
     def forecast(self) -> xr.Dataset:
         """Each field, `<field>_lower` and `<field>_upper`, the constants and `signal_status`."""
+        return self.dataset()
+
+    def dataset(self) -> xr.Dataset:
+        """The forecast, not kept."""
         data = self.make_forecast(True)
         constants = [name for name, entry in self.signals[0].coefficients.items() if isinstance(entry, Constant)]
         data = data.assign({f"{name}_estimate": ("signal", self.values(name)) for name in constants})
@@ -119,6 +129,13 @@ class Result(Tabular):
     def to_json(self) -> dict[str, Any]:
         record = {"signals": [signal.to_json() for signal in self.signals], "notes": list(self.notes)}
         return record | ({"ranking": jsonable(self.ranking)} if self.ranking else {})
+
+    def json_text(self) -> Iterator[str]:
+        """`to_json` as text, a signal at a time."""
+        yield '{"signals": ['
+        for number, signal in enumerate(self.signals):
+            yield ", " * bool(number) + json.dumps(signal.to_json(), allow_nan=False)
+        yield json.dumps(replace(self, signals=()).to_json(), allow_nan=False).removeprefix('{"signals": [')
 
     def rows(self, most: int = 10) -> list[tuple[str, str]]:
         """A summary as (label, text)."""
@@ -137,11 +154,11 @@ class Result(Tabular):
                 )
             rows += [("  note", note) for note in signal.notes]
         if len(self.signals) > most:
-            names, counts = np.unique([signal.status for signal in self.signals], return_counts=True)
+            counts = Counter(signal.status for signal in self.signals).most_common()
             rows.append(
                 (
                     f"all {len(self.signals):,}",
-                    ", ".join(f"{n:,} {name}" for name, n in zip(names, counts, strict=True)),
+                    ", ".join(f"{n:,} {name}" for name, n in counts),
                 )
             )
         return rows

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -49,9 +50,27 @@ class Scores(Tabular):
     relative: Mapping[str, np.ndarray]
     statuses: Mapping[str, int]
     context: int
+    # For figures.
     result: Result = field(repr=False)
     forecast: xr.Dataset = field(repr=False)
     data: Observations = field(repr=False)
+
+    @classmethod
+    def joined(cls, parts: Iterator[Scores]) -> Scores:
+        """The result, the forecast and the data are those of the first part."""
+        first = next(parts)
+        errors = [
+            (s.prediction_errors, s.relative_errors, s.squared, s.relative, s.statuses) for s in chain([first], parts)
+        ]
+        prediction, relative_l2, squared, relative, statuses = zip(*errors, strict=True)
+        return replace(
+            first,
+            prediction_errors=np.concatenate(prediction),
+            relative_errors=np.concatenate(relative_l2),
+            squared={name: np.concatenate([part[name] for part in squared]) for name in first.squared},
+            relative={name: np.concatenate([part[name] for part in relative]) for name in first.relative},
+            statuses=dict(sum(map(Counter, statuses), Counter[str]()).most_common()),
+        )
 
     @property
     def parameter_errors(self) -> np.ndarray:
@@ -63,11 +82,11 @@ class Scores(Tabular):
 
     @property
     def parameter_mse(self) -> float:
-        return _mean(self.parameter_errors)
+        return finite_mean(self.parameter_errors)
 
     @property
     def prediction_mse(self) -> float:
-        return _mean(self.prediction_errors)
+        return finite_mean(self.prediction_errors)
 
     @property
     def failed(self) -> int:
@@ -75,7 +94,8 @@ class Scores(Tabular):
 
     def to_json(self) -> dict[str, Any]:
         by_name = {
-            n: {"mse": _mean(e), "median_relative_error": _median(self.relative[n])} for n, e in self.squared.items()
+            n: {"mse": finite_mean(e), "median_relative_error": _median(self.relative[n])}
+            for n, e in self.squared.items()
         }
         return jsonable(
             {
@@ -83,7 +103,7 @@ class Scores(Tabular):
                 "context_frames": self.context,
                 "parameter_mse": self.parameter_mse,
                 "prediction_mse": self.prediction_mse,
-                "prediction_relative_l2": _mean(self.relative_errors),
+                "prediction_relative_l2": finite_mean(self.relative_errors),
                 "coefficients": by_name,
                 "statuses": dict(self.statuses),
                 "failed": self.failed,
@@ -102,16 +122,16 @@ class Scores(Tabular):
         ]
         rows += [
             ("prediction MSE", f"{self.prediction_mse:.3g}"),
-            ("  relative L2", f"{_mean(self.relative_errors):.3g}"),
+            ("  relative L2", f"{finite_mean(self.relative_errors):.3g}"),
         ]
         rows += [("parameter MSE", f"{self.parameter_mse:.3g}")] * bool(self.squared)
         return rows + [
-            (f"  {n}", f"MSE {_mean(e):.3g}, median relative error {_median(self.relative[n]):.2g}")
+            (f"  {n}", f"MSE {finite_mean(e):.3g}, median relative error {_median(self.relative[n]):.2g}")
             for n, e in self.squared.items()
         ]
 
 
-def _mean(values: np.ndarray) -> float:
+def finite_mean(values: np.ndarray) -> float:
     return float(np.nanmean(values)) if np.isfinite(values).any() else math.nan
 
 

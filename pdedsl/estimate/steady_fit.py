@@ -11,7 +11,7 @@ from scipy import special
 from pdedsl.errors import InputError
 from pdedsl.estimate.coefficients import describe
 from pdedsl.estimate.diagnosis import bound_notes, combination_note, is_vague
-from pdedsl.estimate.heads import Heads, visited
+from pdedsl.estimate.heads import Heads, argument_ranges
 from pdedsl.estimate.least_squares import Optimum, Reduced, minimise, solve_shared
 from pdedsl.estimate.priors import Prior
 from pdedsl.estimate.refine import SOLVER_LEVEL
@@ -175,8 +175,7 @@ def _diagnose(objective: SteadyObjective, optimum: Optimum, prior: Prior, error:
         for name in undetermined:
             values[k, heads.layout.slices[name]] = np.nan
         verdicts.append((status, notes))
-    ranges = {name: visited(problem.family, data, name) for unknown in heads.unknowns for name in unknown.arguments}
-    found = describe(heads, values, covariance, reach, ranges)
+    found = describe(heads, values, covariance, reach, argument_ranges(problem.family, data))
     signals = [Signal(status, float(rms[k]), found[k], tuple(notes)) for k, (status, notes) in enumerate(verdicts)]
     return _Fit(objective, optimum, signals, covariance, reach)
 

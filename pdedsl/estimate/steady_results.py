@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from pdedsl.estimate.results import Result, Signal
+from pdedsl.estimate.scoring import finite_mean
 from pdedsl.estimate.steady_problem import SteadyProblem
 from pdedsl.solve.steady.classical import norm
 from pdedsl.solve.steady.finish import ACCEPTED, Answer, finish
@@ -99,13 +102,20 @@ class SteadyScores(Tabular):
             classical = np.sqrt(_squares(problem, exact)[0] / size.clip(1e-300))
         return cls(np.sqrt(miss / size.clip(1e-300)), miss, on_grid, classical, proposal, exact)
 
+    @classmethod
+    def joined(cls, parts: Iterator[SteadyScores]) -> SteadyScores:
+        """The solutions are those of the first part."""
+        first, names = next(parts), ("relative_errors", "prediction_errors", "grid_errors", "classical_errors")
+        errors = np.hstack([[getattr(part, name) for name in names] for part in chain([first], parts)])
+        return replace(first, **dict(zip(names, errors, strict=True)))
+
     @property
     def relative_l2(self) -> float:
-        return _mean(self.relative_errors)
+        return finite_mean(self.relative_errors)
 
     @property
     def prediction_mse(self) -> float:
-        return _mean(self.prediction_errors)
+        return finite_mean(self.prediction_errors)
 
     @property
     def failed(self) -> int:
@@ -119,7 +129,10 @@ class SteadyScores(Tabular):
         }
         return jsonable(
             record
-            | {"against_classical_l2": _mean(self.grid_errors), "classical_relative_l2": _mean(self.classical_errors)}
+            | {
+                "against_classical_l2": finite_mean(self.grid_errors),
+                "classical_relative_l2": finite_mean(self.classical_errors),
+            }
         )
 
     def rows(self) -> list[tuple[str, str]]:
@@ -130,13 +143,12 @@ class SteadyScores(Tabular):
                 f"mean {self.relative_l2:.3%}, worst {np.fmax.reduce(self.relative_errors):.3%}, for the network alone",
             )
         )
-        if _mean(self.classical_errors) > 1e-5:
+        if finite_mean(self.classical_errors) > 1e-5:
             rows.append(
-                ("  classical", f"an exact solve on this grid is {_mean(self.classical_errors):.3%} from the data")
+                (
+                    "  classical",
+                    f"an exact solve on this grid is {finite_mean(self.classical_errors):.3%} from the data",
+                )
             )
-            rows.append(("  between them", f"{_mean(self.grid_errors):.3%}"))
+            rows.append(("  between them", f"{finite_mean(self.grid_errors):.3%}"))
         return [*rows, ("prediction MSE", f"{self.prediction_mse:.3g}")]
-
-
-def _mean(values: np.ndarray) -> float:
-    return float(np.nanmean(values)) if np.isfinite(values).any() else math.nan

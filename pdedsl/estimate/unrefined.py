@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 import xarray as xr
@@ -12,7 +12,8 @@ from pdedsl.estimate.coefficients import describe
 from pdedsl.estimate.experiment import Experiment
 from pdedsl.estimate.fitting import check_horizon
 from pdedsl.estimate.forecast import Horizon
-from pdedsl.estimate.heads import visited
+from pdedsl.estimate.heads import argument_ranges
+from pdedsl.estimate.lazy import Lazy
 from pdedsl.estimate.results import Constant, Function, Result, Signal
 from pdedsl.solve.grid import Grid, Sampling
 
@@ -23,14 +24,12 @@ def unrefined_result(
     experiment: Experiment,
     values: np.ndarray,
     horizon: Horizon,
-    describe_shared: Callable[[Mapping[str, np.ndarray]], Mapping[str, Constant | Function]] = lambda ranges: {},
+    shared: Mapping[str, Constant | Function] | None = None,
 ) -> Result:
-    family, sample = experiment.family, experiment.select(slice(64))
-    ranges = {a: visited(family, experiment.data, a) for unknown in family.unknowns for a in unknown.arguments}
-    shared, notes = describe_shared(ranges), (UNCHECKED, *filter(None, [check_horizon(experiment, horizon)]))
-    found = describe(sample.heads, values, None, np.ones(len(values)), ranges)
+    heads, notes = experiment.select(slice(64)).heads, (UNCHECKED, *filter(None, [check_horizon(experiment, horizon)]))
+    found = describe(heads, values, None, np.ones(len(values)), argument_ranges(experiment.family, experiment.data))
     # `ok` promises a checked answer, which this is not.
-    signals = [Signal("unchecked", math.nan, {**own, **shared}, notes) for own in found]
+    signals = Lazy(len(found), lambda k: Signal("unchecked", math.nan, {**found[k], **(shared or {})}, notes))
     return Result(signals, lambda intervals: _forecast(experiment, values, horizon), experiment.notes)
 
 

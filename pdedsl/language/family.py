@@ -142,5 +142,14 @@ class Family:
     def axis_names(self) -> tuple[str, ...]:
         return tuple(axis.name for axis in self.axes)
 
+    @property
+    def arguments(self) -> dict[str, tuple[str, ...]]:
+        """Of each unknown and given."""
+        return {u.name: u.arguments for u in self.unknowns} | {g.name: g.arguments for g in self.givens}
+
+    @property
+    def has_measured_boundary(self) -> bool:
+        return any(condition.kind == "measured" for condition in self.conditions)
+
     def axis(self, name: str) -> Axis:
         return self.axes[self.axis_names.index(name)]

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
 
-from pdedsl.data.atomic import atomic_path
 from pdedsl.errors import InputError, PdedslError
-from pdedsl.progress import bar, log
+from pdedsl.learn.checkpoints import Checkpoint, weights_of
+from pdedsl.learn.team import Team
+from pdedsl.progress import bar
+
+Network = TypeVar("Network", bound=torch.nn.Module)
 
 _CHECKPOINT_SECONDS = 30
 
@@ -34,21 +35,30 @@ class Budget:
     resume: bool = False
     # `time.process_time` makes a budget independent of other work on the machine.
     clock: Callable[[], float] = time.perf_counter
+    team: Team = Team()
 
     def __post_init__(self) -> None:
         if self.epochs is not None and self.epochs < 0 or self.minutes is not None and not self.minutes > 0:
             raise InputError("--epochs and --minutes must be positive")
 
 
+class Lesson(NamedTuple):
+    """`loss(rows)` is the mean over those of the `signals`, each on a random patch."""
+
+    signals: int
+    loss: Callable[[np.ndarray], torch.Tensor]
+
+
 @dataclass(frozen=True)
 class Task:
-    """`loss(rows, epoch)` is the mean over those training signals, each on that epoch's random patch."""
+    """This process's share of the training signals, in parts. `lesson(part, epoch)` brings one into memory."""
 
     network: torch.nn.Module
-    signals: int
-    loss: Callable[[np.ndarray, int], torch.Tensor]
+    parts: list[range]
+    lesson: Callable[[int, int], Lesson]
     validation_loss: Callable[[], torch.Tensor]
     default_epochs: int
+    # Signals in one step, over all processes.
     batch: int
     learning_rate: float
 
@@ -65,17 +75,7 @@ class History:
         return self.epochs[-1][0] if self.epochs else 0.0
 
 
-def pick_device(name: str) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    if name.partition(":")[0] not in ("cpu", "cuda"):
-        raise InputError(f"--device is auto, cpu or cuda, not '{name}'")
-    if name != "cpu" and not torch.cuda.is_available():
-        raise InputError("--device cuda: torch finds no GPU here")
-    return torch.device(name)
-
-
-def seeded(make: Callable[[], torch.nn.Module], seed: int) -> torch.nn.Module:
+def seeded(make: Callable[[], Network], seed: int) -> Network:
     """Builds a network without touching the caller's random state."""
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
@@ -84,45 +84,47 @@ def seeded(make: Callable[[], torch.nn.Module], seed: int) -> torch.nn.Module:
 
 def run(task: Task, budget: Budget, watch: Callable[[float], object] = lambda seconds: None) -> History:
     """Leaves the network with its best weights. `watch` is called after each epoch, outside the budget."""
-    network = task.network
-    optimiser = torch.optim.Adam(network.parameters(), task.learning_rate, fused=True)
+    network, team = task.network, budget.team
+    optimiser, together = torch.optim.Adam(network.parameters(), task.learning_rate, fused=True), team.together(network)
     epochs = budget.epochs if budget.epochs is not None else 10**9 if budget.minutes else task.default_epochs
     seconds = 60 * budget.minutes if budget.minutes else math.inf
-    history, best = History(best=_validate(task)), _copy(network)
-    identity = hashlib.sha256(repr((history.best, task.signals, budget.seed, epochs, seconds)).encode()).hexdigest()
-    if budget.resume:
-        history, best = _restore(budget.checkpoint, identity, network, optimiser) or (history, best)
-    saved, batches = history.seconds, math.ceil(task.signals / task.batch)
+    history, best = History(best=_validate(task, team)), weights_of(network)
+    signals = int(team.gather([max(map(len, task.parts))]).sum())
+    identity = repr((history.best, signals, len(task.parts), budget.seed, epochs, seconds))
+    checkpoint = Checkpoint(budget.checkpoint, identity, network, optimiser, team)
+    if budget.resume and (restored := checkpoint.restore()):
+        history, best = History(**restored[0]), restored[1]
+    saved, batches, shown = history.seconds, math.ceil(signals / task.batch), 0.0
+    steps = batches * len(task.parts)
     with bar("training the network", 1) as advance:
-        shown = 0.0
         while (epoch := len(history.epochs)) < epochs and history.seconds < seconds:
-            began, total = budget.clock() - history.seconds, 0.0
-            for step, rows in enumerate(
-                np.array_split(np.random.default_rng([budget.seed, epoch]).permutation(task.signals), batches)
-            ):
-                done = max((epoch + step / batches) / epochs, (budget.clock() - began) / seconds)
-                warm = min(1.0, (epoch * batches + step + 1) / 20)
-                optimiser.param_groups[0]["lr"] = (
-                    task.learning_rate * warm * (1.001 + math.cos(math.pi * min(done, 1))) / 2
-                )
+            began, losses = budget.clock() - history.seconds, list[float]()
+            for step, loss in enumerate(_losses(task, budget.seed, epoch, batches)):
+                # All processes follow one clock, so that they take the same steps.
+                spent = team.gather([budget.clock() - began])[0, 0] / seconds if budget.minutes else 0.0
+                if spent >= 1 and len(task.parts) > 1 and losses:
+                    break
+                done = min(1, max((epoch + step / steps) / epochs, spent))
+                warm = min(1.0, (epoch * steps + step + 1) / 20)
+                optimiser.param_groups[0]["lr"] = task.learning_rate * warm * (1.001 + math.cos(math.pi * done)) / 2
                 optimiser.zero_grad()
-                loss = task.loss(rows, epoch)
-                loss.backward()
+                (value := together(loss)).backward()
                 if torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=True).isfinite():
                     optimiser.step()
-                total += loss.item() / batches
+                losses.append(value.item())
                 advance(done - shown)
                 shown = done
-            validation = _validate(task)
-            history.epochs.append((budget.clock() - began, total, validation))
+            validation = _validate(task, team)
+            clocks, means = team.gather([budget.clock() - began, sum(losses) / len(losses)]).T
+            history.epochs.append((float(clocks[0]), float(means.mean()), validation))
             if validation < history.best:
-                history.best, history.best_epoch, best = validation, epoch + 1, _copy(network)
+                history.best, history.best_epoch, best = validation, epoch + 1, weights_of(network)
             watch(history.seconds)
             # The rate of learning falls to the end, so a plateau counts only once it is long and late.
             if epoch + 1 - history.best_epoch >= max(5, (epoch + 1) / 2) and shown > 0.3:
                 break
-            if budget.checkpoint and history.seconds - saved >= _CHECKPOINT_SECONDS:
-                _store(budget.checkpoint, identity, network, optimiser, history, best)
+            if history.seconds - saved >= _CHECKPOINT_SECONDS:
+                checkpoint.store(vars(history), best)
                 saved = history.seconds
     if not math.isfinite(history.best):
         raise PdedslError("training found no finite loss; the data may not suit the family")
@@ -130,61 +132,17 @@ def run(task: Task, budget: Budget, watch: Callable[[float], object] = lambda se
     return history
 
 
-def _validate(task: Task) -> float:
+def _losses(task: Task, seed: int, epoch: int, batches: int) -> Iterator[Callable[[], torch.Tensor]]:
+    """One epoch. Every part gives as many batches, which keeps the processes in step."""
+    random = np.random.default_rng([seed, epoch])
+    for part in random.permutation(len(task.parts)).tolist():
+        lesson = task.lesson(part, epoch)
+        # A part whose signals blew up may hold fewer than it has batches.
+        order = np.resize(random.permutation(lesson.signals), max(lesson.signals, batches))
+        yield from (partial(lesson.loss, rows) for rows in np.array_split(order, batches))
+
+
+def _validate(task: Task, team: Team) -> float:
     with torch.no_grad():
-        value = task.validation_loss().item()
+        value = float(team.gather([task.validation_loss().item()]).mean())
     return value if math.isfinite(value) else math.inf
-
-
-def _copy(network: torch.nn.Module) -> dict[str, torch.Tensor]:
-    return {name: value.detach().clone() for name, value in network.state_dict().items()}
-
-
-def _store(
-    path: Path,
-    identity: str,
-    network: torch.nn.Module,
-    optimiser: torch.optim.Adam,
-    history: History,
-    best: dict[str, torch.Tensor],
-) -> None:
-    tensors = {
-        f"{kind}/{name}": value
-        for kind, state in (("now", _copy(network)), ("best", best))
-        for name, value in state.items()
-    }
-    tensors |= {
-        f"adam{k}/{name}": value
-        for k, state in optimiser.state_dict()["state"].items()
-        for name, value in state.items()
-    }
-    with atomic_path(path) as draft:
-        draft.write_bytes(save(tensors, {"identity": identity, "history": json.dumps(vars(history))}))
-
-
-def _restore(
-    path: Path | None, identity: str, network: torch.nn.Module, optimiser: torch.optim.Adam
-) -> tuple[History, dict[str, torch.Tensor]] | None:
-    if path is None or not path.is_file():
-        log.info("there is no checkpoint to resume, so training starts afresh")
-        return None
-    groups: dict[str, dict[str, torch.Tensor]] = {}
-    try:
-        with safe_open(path, "pt") as file:
-            notes = file.metadata()
-            for key in file.keys():  # noqa: SIM118
-                groups.setdefault(key.partition("/")[0], {})[key.partition("/")[2]] = file.get_tensor(key).clone()
-        same_run, history = notes["identity"] == identity, History(**json.loads(notes["history"]))
-    except (SafetensorError, KeyError, TypeError, ValueError):
-        raise InputError(f"{path}: the checkpoint is damaged; run without --resume") from None
-    if not same_run:
-        raise InputError(
-            f"{path}: the checkpoint belongs to other data or options; repeat those, or run without --resume"
-        )
-    network.load_state_dict(groups.pop("now"))
-    best = groups.pop("best")
-    optimiser.load_state_dict(
-        optimiser.state_dict() | {"state": {int(name[4:]): state for name, state in groups.items()}}
-    )
-    log.info("resuming after epoch %d", len(history.epochs))
-    return history, best

@@ -40,7 +40,7 @@ class Model(Tabular):
     def save(self, folder: str | os.PathLike[str], draw_picture: Callable[[Path], object] | None = None) -> None:
         """Writes the whole folder or nothing."""
         check_model_output(folder)
-        weights = safetensors.save({name: np.ascontiguousarray(array) for name, array in self.arrays.items()})
+        weights = self._weights()
         content = jsonable({"method": self.method, "assumed": self.family.assumed, "settings": self.settings})
         content["checksum"] = _checksum(content, self.family.source.text, weights)
         record = {"format": "pdedsl model", "format_version": FORMAT_VERSION, **content}
@@ -51,6 +51,20 @@ class Model(Tabular):
             (draft / "model.json").write_text(json.dumps(record, indent=1), encoding="utf-8")
             if draw_picture:
                 draw_picture(draft / "summary.png")
+
+    def to_bytes(self) -> bytes:
+        """All but the family, for other processes."""
+        record = json.dumps([self.method, jsonable(self.settings), jsonable(self.scores), self.summary])
+        return record.encode() + b"\n" + self._weights()
+
+    @classmethod
+    def from_bytes(cls, family: Family, content: bytes) -> Model:
+        record, _, weights = content.partition(b"\n")
+        method, settings, scores, summary = json.loads(record)
+        return cls(family, method, settings, safetensors.load(weights), scores, tuple(map(tuple, summary)))
+
+    def _weights(self) -> bytes:
+        return safetensors.save({name: np.ascontiguousarray(array) for name, array in self.arrays.items()})
 
     def rows(self) -> list[tuple[str, str]]:
         return [("method", self.method), *self.summary]

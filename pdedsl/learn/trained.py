@@ -3,43 +3,56 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import torch
 
 from pdedsl.data.observations import Observations
+from pdedsl.errors import InputError
+from pdedsl.estimate.attempts import Knowledge, first_guess
 from pdedsl.estimate.coefficients import describe
 from pdedsl.estimate.experiment import Experiment
-from pdedsl.estimate.fitting import Knowledge
-from pdedsl.estimate.heads import Heads, visited
-from pdedsl.estimate.results import Constant, Function
+from pdedsl.estimate.fitting import batches, fit_experiment
+from pdedsl.estimate.forecast import Horizon
+from pdedsl.estimate.heads import Heads, argument_ranges, stored_knots, visited
+from pdedsl.estimate.priors import Prior
+from pdedsl.estimate.results import Constant, Function, Result
+from pdedsl.estimate.unrefined import unrefined_result
 from pdedsl.estimate.weak import WeakForm, has_weak_form
 from pdedsl.language.family import Family
 from pdedsl.learn.default import linearisation_point, population_of
-from pdedsl.learn.loop import pick_device
 from pdedsl.learn.network import PriorNetwork
 from pdedsl.learn.patches import read_patches
 from pdedsl.learn.store import Model
-from pdedsl.solve.splines import Knots
+from pdedsl.solve.devices import pick_device
 
 
 class Trained:
-    def __init__(self, model: Model, device: str = "auto") -> None:
+    """Shared functions are tabulated over what `sample` visits."""
+
+    def __init__(
+        self, model: Model, family: Family, sample: Observations, device: str, sensor_offsets: bool, scheme: str | None
+    ) -> None:
         self.model, self.arrays, self.device = model, model.arrays, pick_device(device)
-        self.knots = {name: tuple(Knots(*along) for along in entry) for name, entry in model.settings["knots"].items()}
+        self.knots = stored_knots(model.settings["knots"])
         self.population = population_of(self.arrays["mean"], self.arrays["factor"]) if "mean" in self.arrays else None
+        self.shared = self._describe_shared(argument_ranges(family, sample))
+        fixed = {name: self.arrays[f"shared/{name}"] for name in self.shared}
+        self._experiment = lambda data: Experiment(family, data, self.knots, fixed, sensor_offsets, scheme, device)
 
-    @property
-    def knowledge(self) -> Knowledge:
-        return Knowledge(self.population, self.propose, self.describe_shared, self.novelty)
+    def refined(self, data: Observations, horizon: Horizon) -> Result:
+        knowledge = Knowledge(self.population, self.propose, self.shared, self.novelty)
+        return fit_experiment(self._experiment(data), horizon, knowledge)
 
-    def experiment(
-        self, family: Family, data: Observations, sensor_offsets: bool = False, scheme: str | None = None
-    ) -> Experiment:
-        fixed = {unknown.name: self.arrays[f"shared/{unknown.name}"] for unknown in family.unknowns if unknown.shared}
-        return Experiment(family, data, self.knots, fixed, sensor_offsets, scheme)
+    def unrefined(self, data: Observations, horizon: Horizon) -> Result:
+        experiment, values = self._experiment(data), []
+        for part in map(experiment.select, batches(experiment)):
+            proposed = self.propose(part)
+            if proposed is None and (proposed := first_guess(part, Prior(part.heads, len(part)))) is None:
+                raise InputError("these data have too few sensors for an answer without refinement")
+            values.append(proposed)
+        return unrefined_result(experiment, np.concatenate(values), horizon, self.shared)
 
     @cached_property
     def network(self) -> PriorNetwork | None:
@@ -70,20 +83,18 @@ class Trained:
             values += np.nan_to_num(found) @ factor.T
         return values.clip(heads.lower, heads.upper)
 
-    def describe_shared(self, ranges: Mapping[str, np.ndarray]) -> dict[str, Constant | Function]:
+    def _describe_shared(self, ranges: Mapping[str, np.ndarray]) -> dict[str, Constant | Function]:
         described: dict[str, Constant | Function] = {}
         for unknown in (unknown for unknown in self.model.family.unknowns if unknown.shared):
             values = self.arrays[f"shared/{unknown.name}"] * (
                 np.nan if unknown.name in self.model.settings["undetermined"] else 1
             )
+            heads, covariance = Heads((unknown,), self.knots, {}), self.arrays[f"covariance/{unknown.name}"]
             spans = {
                 a: np.array([[np.fmin.reduce(ranges[a][:, 0]), np.fmax.reduce(ranges[a][:, 1])]])
                 for a in unknown.arguments
             }
-            heads = Heads((replace(unknown, shared=False),), self.knots, {})
-            described |= describe(
-                heads, values[None], self.arrays[f"covariance/{unknown.name}"][None], np.array([1.96]), spans
-            )[0]
+            described |= describe(heads, values[None], covariance[None], np.array([1.96]), spans)[0]
         return described
 
     def novelty(self, experiment: Experiment) -> list[str]:

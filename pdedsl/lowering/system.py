@@ -80,9 +80,7 @@ def _lower(family: Family, replacements: tuple[tuple[str, sp.Expr], ...]) -> Sys
     formulas = dict(replacements)
     is_complex = {field.name: field.is_complex for field in family.fields}
     is_complex |= {f"{name}_t": value for name, value in is_complex.items() if f"{name}_t" not in is_complex}
-    arguments = {entry.name: entry.arguments for entry in family.unknowns} | {
-        g.name: g.arguments for g in family.givens
-    }
+    arguments = family.arguments
     direction = -1 if family.time.backward else 1
 
     def prepare(formula: sp.Expr) -> sp.Expr:

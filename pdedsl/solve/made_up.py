@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 import sympy as sp
@@ -20,7 +19,6 @@ from pdedsl.solve.parameters import Layout
 from pdedsl.solve.problem import DEFAULT_TOLERANCE, Problem
 from pdedsl.solve.resample import resample, tabulate
 from pdedsl.solve.starts import formula_on_grid, split_parts
-from pdedsl.solve.steppers.march import OK
 from pdedsl.solve.truth import Truth
 
 DEFAULT_FRAMES = 101
@@ -59,14 +57,10 @@ def simulate_signals(
     initial: Initial | None = None,
     scheme: str | None = None,
     tolerance: float = DEFAULT_TOLERANCE,
-    report_error: bool = True,
+    device: str = "auto",
 ) -> xr.Dataset:
-    """Fields as (signal, t, *axes), with the truth, each signal's status and the solver's account of itself."""
+    """Fields as (signal, t, *axes), with the inputs, each signal's status and the solver's account of itself."""
     family = truth.family
-    if any(condition.kind == "measured" for condition in family.conditions):
-        raise InputError(
-            f"{family.source.name}: a measured boundary cannot be simulated; state it, as in `u = 0 on boundary`"
-        )
     system = lower(family, truth.formulas)
     givens = {
         g.name: truth.on_lattice(g.name, [coordinates[a] for a in g.arguments]) for g in family.givens if g.arguments
@@ -80,7 +74,7 @@ def simulate_signals(
     layout = Layout.of(system, dict.fromkeys(truth.constants, ()) | {name: s.knots for name, s in splines.items()})
     parameters = layout.pack(truth.constants | {name: s.weights for name, s in splines.items()}, truth.count)
     problem = Problem(
-        system, layout, family.time.step, scheme, frozenset(n for n, (_, rough) in tables.items() if rough)
+        system, layout, family.time.step, scheme, frozenset(n for n, (_, rough) in tables.items() if rough), device
     )
     makers = [_start_maker(truth, state.name, state.is_complex, layout, parameters, initial) for state in system.states]
 
@@ -95,29 +89,15 @@ def simulate_signals(
     solved = problem.solve(parameters, starts, sampling, tolerance, tuple(len(c) // 2 for c in space))
     error = float(np.max(solved.error, initial=0, where=np.isfinite(solved.error)))
     if np.isnan(solved.error).all():
-        error = problem.grid_error(solved.resolution, parameters, starts, sampling) if report_error else math.nan
+        error = problem.grid_error(solved.resolution, parameters, starts, sampling)
     fields = as_fields(system, solved.solution.values.reshape(truth.count, -1, len(sampling.times), *map(len, space)))
     axes = ("signal", "t", *family.axis_names)
     data = xr.Dataset(
         {name: (axes, fields[name][:, :: system.direction]) for name in family.field_names}, dict(coordinates)
     )
     data = data.assign({name: (("signal", *truth.arguments[name]), values) for name, values in givens.items()})
-    data = data.assign(truth_variables(truth, data, solved.solution.status == OK))
     data["signal_status"] = ("signal", np.array(STATUS_NAMES)[solved.solution.status])
     return data.assign_attrs(solver=str(solved.resolution), solver_error=error)
-
-
-def add_noise(fields: Iterable[np.ndarray], share: float, seed: int) -> None:
-    """In place: Gaussian noise as a share of each field's standard deviation over all signals."""
-    random = np.random.default_rng([seed, 1, 1])
-    for values in fields if share else ():
-        blocks = np.array_split(values, 1 + values.size // 2**21)
-        count = max(1, sum(np.count_nonzero(~np.isnan(block)) for block in blocks))
-        mean = sum(np.nansum(block) for block in blocks) / count
-        std = share * math.sqrt(sum(np.nansum(abs(block - mean) ** 2) for block in blocks) / count)
-        units = (1j**k / math.sqrt(2) for k in (0, 1)) if np.iscomplexobj(values) else (1,)
-        for unit, block in itertools.product(units, blocks):
-            block += unit * std * random.standard_normal(block.shape)
 
 
 def as_fields(system: System, values: np.ndarray) -> dict[str, np.ndarray]:
@@ -141,29 +121,32 @@ def _start_maker(
             lambda node: getattr(node, "function", None) in truth.formulas, lambda call: truth.formulas[call.function]
         )
         return lambda grid, which: split_parts(formula_on_grid(formula, layout, parameters[which], grid), is_complex)
-    others = [Truth(truth.family, truth.count, (*truth.seed, 1), truth.settings)] * is_complex
+    others = [replace(truth, seed=(*truth.seed, 1))] * is_complex
     drawn = [source.random_start(name) for source in (truth, *others)]
     return lambda grid, which: [start.at(grid.coordinates, which) for start in drawn]
 
 
-def truth_variables(truth: Truth, data: xr.Dataset, good: np.ndarray) -> dict[str, xr.DataArray]:
-    variables = {
-        g.name: xr.DataArray(truth.constants[g.name], dims="signal") for g in truth.family.givens if not g.arguments
-    }
+def truth_tables(truth: Truth, data: xr.Dataset, signals: int) -> dict[str, np.ndarray]:
+    """Where the true functions are tabulated. `data` holds the first of `signals` signals."""
+    tables, good = {}, np.flatnonzero(data["signal_status"].values == "ok")
     for name, unknown in truth.unknowns.items():
-        table = {}
         for argument in unknown.arguments:
             low, high = truth.span(argument)
-            if argument in truth.family.field_names and good.any():
+            if argument in truth.family.field_names and len(good):
                 # Of many signals a sample is read, and its range widened to cover the rest.
-                values = data[argument].values[np.flatnonzero(good)[:: 1 + len(good) // 500]]
-                low, high = (
-                    end + way * 0.3 * np.ptp(values) * (len(good) >= 500)
-                    for end, way in ((values.min(), -1), (values.max(), 1))
-                )
-            table[f"{name}_{argument}"] = np.linspace(
-                low, high if high > low else low + 1, _TRUTH_COUNT[len(unknown.arguments)]
-            )
+                values = data[argument].values[good[:500]]
+                margin = 0.3 * np.ptp(values) * (signals > min(500, truth.count))
+                low, high = values.min() - margin, values.max() + margin
+            count = _TRUTH_COUNT[len(unknown.arguments)]
+            tables[f"{name}_{argument}"] = np.linspace(low, high if high > low else low + 1, count)
+    return tables
+
+
+def truth_variables(truth: Truth, tables: Mapping[str, np.ndarray]) -> dict[str, xr.DataArray]:
+    constants = [given.name for given in truth.family.givens if not given.arguments]
+    variables = {name: xr.DataArray(truth.constants[name], dims="signal") for name in constants}
+    for name, unknown in truth.unknowns.items():
+        table = {f"{name}_{argument}": tables[f"{name}_{argument}"] for argument in unknown.arguments}
         values = truth.on_lattice(name, list(table.values())) if table else truth.constants[name]
         variables[name] = xr.DataArray(values, table, ("signal", *table))
     return variables

@@ -71,6 +71,7 @@ class Problem:
     step: float | None = None
     scheme: str | None = None
     rough: frozenset[str] = frozenset()
+    device: str = "cpu"
 
     @property
     def grid_is_declared(self) -> bool:

@@ -11,7 +11,6 @@ import numpy as np
 
 from pdedsl.errors import InputError
 from pdedsl.language.family import Bounds, Draw
-from pdedsl.solve.memory import require_memory
 from pdedsl.solve.splines import apply_along
 
 # Waves beyond 6 / length hold less than 1e-8 of a squared-exponential process's variance.
@@ -63,14 +62,6 @@ class RandomFunctions:
     draw: Draw
     waves: tuple[Waves, ...]
     numbers: np.ndarray = field(repr=False)
-
-    @classmethod
-    def sample(cls, draw: Draw, waves: Sequence[Waves], count: int, random: np.random.Generator) -> RandomFunctions:
-        if draw.distribution not in ("gp", "binary"):
-            return cls(draw, tuple(waves), draw_numbers(draw, count, random))
-        shape = (count, *(len(along.numbers) for along in waves))
-        require_memory(math.prod(shape), f"{count:,} random fields")
-        return cls(draw, tuple(waves), random.standard_normal(shape))
 
     def at(self, coordinates: Sequence[np.ndarray], which: np.ndarray | slice = slice(None)) -> np.ndarray:
         """(signal, *coordinates)."""

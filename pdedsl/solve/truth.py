@@ -17,20 +17,24 @@ from pdedsl.language.calculus import TIME, Jet, plain
 from pdedsl.language.family import Bounds, Draw, Family, Unknown
 from pdedsl.language.source import did_you_mean
 from pdedsl.solve.default_recipe import default_length
+from pdedsl.solve.draws import add_normals, for_each_block
+from pdedsl.solve.memory import require_memory
 from pdedsl.solve.random_fields import RandomFunctions, Waves, draw_numbers
 from pdedsl.solve.resample import tabulate
 from pdedsl.solve.splines import Spline
 
+_CONSTANTS_IN_A_BLOCK = 2**14
+
 
 @dataclass(frozen=True)
 class Truth:
-    """`count` draws for a completed family with a full recipe. `settings` fix names at a value.
+    """The draws of the signals `rows`, for a completed family with a full recipe. `settings` fix names at a value.
 
     Shared unknowns do not depend on the seed, so that files made with different seeds hold the same physics.
     """
 
     family: Family
-    count: int
+    rows: np.ndarray
     seed: tuple[int, ...]
     settings: Mapping[str, float]
 
@@ -42,14 +46,17 @@ class Truth:
                 raise InputError(f"--set {name}: the family has no such unknown; {hint}")
             self._require_inside(name, np.array(value), f"--set {name}={value:g}")
 
+    @property
+    def count(self) -> int:
+        return len(self.rows)
+
     @cached_property
     def unknowns(self) -> dict[str, Unknown]:
         return {unknown.name: unknown for unknown in self.family.unknowns}
 
     @cached_property
     def arguments(self) -> dict[str, tuple[str, ...]]:
-        """Of each unknown and given."""
-        return {u.name: u.arguments for u in self.family.unknowns} | {g.name: g.arguments for g in self.family.givens}
+        return self.family.arguments
 
     @cached_property
     def start_names(self) -> list[str]:
@@ -59,12 +66,11 @@ class Truth:
     def recipe(self) -> dict[str, Draw | sp.Expr]:
         return {**self.family.recipe, **{name: sp.Float(value) for name, value in self.settings.items()}}
 
-    def random(self, name: str) -> tuple[np.random.Generator, int]:
-        """The generator for one name, and how many values to draw from it."""
-        shared = name in self.unknowns and self.unknowns[name].shared
-        return np.random.default_rng(
-            [zlib.crc32(name.encode()), *(() if shared else self.seed)]
-        ), 1 if shared else self.count
+    def _stream(self, name: str) -> tuple[list[int], np.ndarray]:
+        """The seed for one name, and the signals to draw for."""
+        if name in self.unknowns and self.unknowns[name].shared:
+            return [zlib.crc32(name.encode())], np.arange(1)
+        return [zlib.crc32(name.encode()), *self.seed], self.rows
 
     @cached_property
     def constants(self) -> dict[str, np.ndarray]:
@@ -79,14 +85,20 @@ class Truth:
         return values
 
     def _draw_inside(self, name: str, draw: Draw) -> np.ndarray:
-        unknown, (random, count) = self.unknowns.get(name, Unknown(name)), self.random(name)
-        values = draw_numbers(draw, count, random)
-        for _ in range(200):
-            outside = (values < unknown.lower) | (values > unknown.upper)
-            if not outside.any():
-                break
-            values[outside] = draw_numbers(draw, outside.sum(), random)
-        return values
+        unknown, (seed, rows) = self.unknowns.get(name, Unknown(name)), self._stream(name)
+        drawn = np.empty(len(rows))
+
+        def work(random: np.random.Generator, share: slice, places: np.ndarray) -> None:
+            values = draw_numbers(draw, _CONSTANTS_IN_A_BLOCK, random)
+            for _ in range(200):
+                outside = (values < unknown.lower) | (values > unknown.upper)
+                if not outside.any():
+                    break
+                values[outside] = draw_numbers(draw, outside.sum(), random)
+            drawn[share] = values[places]
+
+        for_each_block(seed, rows, _CONSTANTS_IN_A_BLOCK, work)
+        return drawn
 
     def _require_inside(self, name: str, values: np.ndarray, what: str) -> None:
         unknown = self.unknowns.get(name, Unknown(name))
@@ -115,7 +127,7 @@ class Truth:
     def sample(
         self, name: str, arguments: Sequence[str], pins: Mapping[str, tuple[tuple[int, int], ...]] | None = None
     ) -> RandomFunctions:
-        draw, (random, count) = self.recipe[name], self.random(name)
+        draw = self.recipe[name]
         assert isinstance(draw, Draw)
         periodic = {axis.name for axis in self.family.axes if axis.periodic}
         spans = [self.span(argument) for argument in arguments]
@@ -124,7 +136,13 @@ class Truth:
         waves = [
             Waves(s, length, a in periodic, (pins or {}).get(a, ())) for a, s in zip(arguments, spans, strict=True)
         ]
-        return RandomFunctions.sample(draw, waves, count, random)
+        if draw.distribution not in ("gp", "binary"):
+            return RandomFunctions(draw, tuple(waves), self._draw_inside(name, draw))
+        (seed, rows), counts = self._stream(name), [len(along.numbers) for along in waves]
+        require_memory(len(rows) * math.prod(counts), f"{len(rows):,} random fields")
+        numbers = np.zeros((len(rows), *counts))
+        add_normals(numbers, 1.0, seed, rows)
+        return RandomFunctions(draw, tuple(waves), numbers)
 
     def on_lattice(self, name: str, coordinates: Sequence[np.ndarray]) -> np.ndarray:
         """An unknown or given function at every combination of its arguments' coordinates: (signal, ...)."""

@@ -13,47 +13,46 @@ from pdedsl.data.observations import Observations, mesh_points
 from pdedsl.errors import InputError
 from pdedsl.estimate.experiment import Experiment
 from pdedsl.estimate.forecast import Horizon
+from pdedsl.estimate.heads import stored_knots
 from pdedsl.estimate.results import Result, Signal
 from pdedsl.estimate.unrefined import unrefined_result
 from pdedsl.language.family import Family
 from pdedsl.learn.linear_solve import LinearSolve
-from pdedsl.learn.loop import pick_device
 from pdedsl.learn.published.networks import Explainer, Stepper, build
 from pdedsl.learn.published.setup import Setup, require_even_frames
 from pdedsl.learn.store import Model
+from pdedsl.solve.devices import pick_device
 from pdedsl.solve.resample import resample
-from pdedsl.solve.splines import Knots
 
 _NEWTON_STEPS = 6
 
 
-@torch.no_grad()
-def predict_published(model: Model, family: Family, data: Observations, horizon: Horizon, device: str) -> Result:
-    setup = Setup.from_settings(model.method, family, model.settings)
-    experiment = Experiment(
-        family, data, {name: tuple(Knots(*k) for k in entry) for name, entry in setup.knots.items()}
-    )
-    require_even_frames(model.method, experiment)
-    if model.method == "di":
-        patch = torch.tensor(experiment.states_on(setup.grid))
-        return unrefined_result(experiment, _identify(setup, experiment, patch), horizon)
-    if len(data.times) < setup.frames or not math.isclose(np.diff(data.times).mean(), setup.interval, rel_tol=1e-3):
-        needs = f"{setup.frames} frames that are {setup.interval:g} apart"
-        raise InputError(
-            f"a model of --method {model.method} needs {needs}, as in training; the default method takes any"
-        )
-    network = build(setup)
-    network.load_state_dict({name: torch.tensor(array) for name, array in model.arrays.items()})
-    network.to(pick_device(device))
-    states = experiment.states_on(setup.grid)
-    patch = torch.tensor(states[:, -setup.frames :], dtype=torch.float32, device=network.centre.device)
-    if isinstance(network, Explainer):
-        return unrefined_result(experiment, _explain(network, experiment, patch), horizon)
-    assert isinstance(network, Stepper)
-    signals = [Signal("unchecked", math.nan, {}, ("this method knows no equation, and gives no coefficients",))] * len(
-        patch
-    )
-    return Result(signals, lambda intervals: _roll_out(network, states, patch, horizon), experiment.notes)
+class Published:
+    def __init__(self, model: Model, family: Family, device: str) -> None:
+        self.setup = Setup.from_settings(model.method, family, model.settings)
+        self.network = None if model.method == "di" else build(self.setup).to(pick_device(device))
+        if self.network is not None:
+            self.network.load_state_dict({name: torch.tensor(array) for name, array in model.arrays.items()})
+
+    @torch.no_grad()
+    def predict(self, data: Observations, horizon: Horizon) -> Result:
+        setup, network = self.setup, self.network
+        experiment = Experiment(setup.family, data, stored_knots(setup.knots))
+        require_even_frames(setup.method, experiment)
+        states = experiment.states_on(setup.grid)
+        if network is None:
+            return unrefined_result(experiment, _identify(setup, experiment, torch.tensor(states)), horizon)
+        if len(data.times) < setup.frames or not math.isclose(np.diff(data.times).mean(), setup.interval, rel_tol=1e-3):
+            needs = f"{setup.frames} frames that are {setup.interval:g} apart"
+            raise InputError(
+                f"a model of --method {setup.method} needs {needs}, as in training; the default method takes any"
+            )
+        patch = torch.tensor(states[:, -setup.frames :], dtype=torch.float32, device=network.centre.device)
+        if isinstance(network, Explainer):
+            return unrefined_result(experiment, _explain(network, experiment, patch), horizon)
+        assert isinstance(network, Stepper)
+        signal = Signal("unchecked", math.nan, {}, ("this method knows no equation, and gives no coefficients",))
+        return Result([signal] * len(patch), lambda _: _roll_out(network, states, patch, horizon), experiment.notes)
 
 
 def _explain(network: Explainer, experiment: Experiment, patch: torch.Tensor) -> np.ndarray:

@@ -38,7 +38,14 @@ class Sizes:
         return cls(**{name: type(known[name])(value) for name, value in options.items()})
 
 
+def require_known(method: str) -> None:
+    if method not in ("default", *METHODS):
+        raise InputError(f"unknown method '{method}'; choose from default, {', '.join(METHODS)}")
+
+
 def require_suitable(method: str, family: Family) -> None:
+    if method == "default":
+        return
     reasons = [
         (any(field.time_order != 1 for field in family.fields), "it steps fields that are first order in time"),
         (family.time.backward, "it runs forward in time"),
@@ -49,7 +56,7 @@ def require_suitable(method: str, family: Family) -> None:
         in_equations |= {symbol.name for condition in family.conditions for symbol in condition.residual.free_symbols}
         reasons += [
             (not family.unknowns, "the family has no unknown to estimate"),
-            (any(c.kind == "measured" for c in family.conditions), "its solver needs a stated boundary"),
+            (family.has_measured_boundary, "its solver needs a stated boundary"),
             (
                 any(u.name not in in_equations for u in family.unknowns),
                 "its residual cannot see an unknown in the start",

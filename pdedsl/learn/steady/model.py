@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from pdedsl.language.family import Family
-from pdedsl.learn.loop import pick_device
 from pdedsl.learn.steady.network import BasisNetwork
 from pdedsl.learn.steady.projection import Linearised, combine, project
 from pdedsl.learn.store import Model
+from pdedsl.solve.devices import pick_device
 from pdedsl.solve.grid import Grid
 from pdedsl.solve.resample import resample
 from pdedsl.solve.steady.classical import chunks

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -12,11 +13,12 @@ from scipy.sparse.linalg import splu
 from torch import Tensor
 
 from pdedsl.errors import InputError, PdedslError
-from pdedsl.learn.loop import Budget, pick_device, seeded
+from pdedsl.learn.loop import Budget, seeded
 from pdedsl.learn.steady.model import METHODS, SteadyModel
 from pdedsl.learn.steady.optimiser import RotatedAdam
 from pdedsl.learn.steady.weighting import weighted
 from pdedsl.progress import bar
+from pdedsl.solve.devices import pick_device
 from pdedsl.solve.steady.equations import Equations
 from pdedsl.solve.steady.inputs import Inputs, select
 from pdedsl.solve.steady.lift import lift
@@ -40,14 +42,14 @@ class Examples:
         )
 
 
-def choose_method(equations: Equations, examples: Examples, asked: str | None) -> str:
-    if asked not in (None, *METHODS):
+def choose_method(equations: Equations, examples: Examples, asked: str) -> str:
+    if asked not in ("default", *METHODS):
         raise InputError(f"--method {asked}: a steady family takes {', '.join(METHODS)}")
     if asked in ("least-squares", "soft"):
-        return str(asked)
+        return asked
     if _has_energy(equations, examples.take(np.arange(min(4, examples.count)))):
-        return asked or "galerkin"
-    if asked:
+        return "galerkin" if asked == "default" else asked
+    if asked != "default":
         raise InputError(
             f"--method {asked} needs a symmetric positive definite operator; use least-squares for this one"
         )
@@ -67,27 +69,31 @@ def _has_energy(equations: Equations, examples: Examples) -> bool:
     return all((factor.U.diagonal() > 0).all() for factor in factors)
 
 
-def train_model(equations: Equations, examples: Examples, method: str, budget: Budget) -> tuple[SteadyModel, int]:
-    """The model, and how many steps it took. The rate of learning falls to zero as the budget runs out."""
+def train_model(
+    equations: Equations, parts: Sequence[Examples], signals: int, method: str, budget: Budget
+) -> tuple[SteadyModel, int]:
+    """The model, and how many steps it took. `parts` are this process's share of the `signals`."""
+    team, examples = budget.team, parts[0]
     model = seeded(lambda: SteadyModel(equations.grid, equations.family, len(equations.parts), method), budget.seed)
-    assert isinstance(model, SteadyModel)
     few = examples.take(np.arange(min(64, examples.count)))
     model.calibrate(equations, few.inputs, few.count)
     optimiser = RotatedAdam(model.to(pick_device(budget.device)).parameters())
+    together, random = team.together(model), np.random.default_rng(budget.seed)
+    batches = _batches([examples] if len(parts) == 1 else parts, math.ceil(BATCH / team.size), random)
     seconds, steps = (60 * budget.minutes, math.inf) if budget.minutes else (math.inf, _DEFAULT_STEPS)
     if budget.epochs is not None:
-        steps = budget.epochs * math.ceil(examples.count / BATCH)
+        steps = budget.epochs * math.ceil(signals / BATCH)
     began, shown, failures = budget.clock(), 0.0, 0
     with bar("training the network", 1) as advance:
-        for step, batch in enumerate(_batches(examples, np.random.default_rng(budget.seed))):
-            done = max(step / steps if steps else 1, (budget.clock() - began) / seconds)
+        for step, batch in enumerate(batches):
+            done = max(step / steps if steps else 1, team.gather([budget.clock() - began])[0, 0] / seconds)
             if done >= 1:
                 break
             advance(done - shown)
             shown = done
             model.zero_grad()
             with np.errstate(all="ignore"):
-                _loss(model, equations, batch).backward()
+                together(partial(_loss, model, equations, batch)).backward()
             # The loss falls by orders of magnitude, so only the gradient's direction is kept.
             failures = 0 if torch.nn.utils.clip_grad_norm_(model.parameters(), 1e-3).isfinite() else failures + 1
             if failures > 20:
@@ -97,10 +103,11 @@ def train_model(equations: Equations, examples: Examples, method: str, budget: B
     return model, optimiser.steps
 
 
-def _batches(examples: Examples, random: np.random.Generator) -> Iterator[Examples]:
+def _batches(parts: Sequence[Examples], size: int, random: np.random.Generator) -> Iterator[Examples]:
     while True:
-        order = random.permutation(examples.count)
-        yield from (examples.take(order[first : first + BATCH]) for first in range(0, examples.count, BATCH))
+        for examples in map(parts.__getitem__, random.permutation(len(parts)).tolist()):
+            order = random.permutation(examples.count)
+            yield from (examples.take(order[first : first + size]) for first in range(0, examples.count, size))
 
 
 def _loss(model: SteadyModel, equations: Equations, batch: Examples) -> Tensor:

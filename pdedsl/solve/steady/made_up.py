@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import xarray as xr
 
-from pdedsl.errors import InputError
-from pdedsl.solve.made_up import as_fields, truth_variables
+from pdedsl.solve.made_up import as_fields
 from pdedsl.solve.memory import require_memory
 from pdedsl.solve.problem import DEFAULT_TOLERANCE
 from pdedsl.solve.splines import Spline
@@ -27,10 +27,6 @@ _PROBES = 4
 
 def drawn_equations(truth: Truth, counts: tuple[int, ...]) -> Equations:
     family = truth.family
-    if any(condition.kind == "measured" for condition in family.conditions):
-        raise InputError(
-            f"{family.source.name}: a measured boundary cannot be simulated; state it, as in `u = 0 on boundary`"
-        )
     return Equations(family, counts, {name: f for name, f in truth.formulas.items() if not _is_spatial(truth, name)})
 
 
@@ -53,7 +49,7 @@ def drawn_inputs(truth: Truth, equations: Equations) -> Inputs:
 def simulate_steady(
     truth: Truth, coordinates: Mapping[str, np.ndarray], tolerance: float = DEFAULT_TOLERANCE
 ) -> xr.Dataset:
-    """Fields as (signal, *axes), with the inputs, the truth, each signal's status and the error of the grid."""
+    """Fields as (signal, *axes), with the inputs, each signal's status and the error of the grid."""
     family, space = truth.family, [coordinates[name] for name in truth.family.axis_names]
     equations = drawn_equations(truth, tuple(map(len, space)))
     inputs = drawn_inputs(truth, equations)
@@ -73,7 +69,6 @@ def simulate_steady(
         if given.arguments:
             values = truth.on_lattice(given.name, [coordinates[a] for a in given.arguments])
             data[given.name] = (("signal", *given.arguments), np.array(values))
-    data = data.assign(truth_variables(truth, data, good))
     data["signal_status"] = ("signal", np.where(good, "ok", "not_converged"))
     return data.assign_attrs(solver=f"steady, order 2, {' x '.join(map(str, counts))} nodes", solver_error=error)
 
@@ -82,7 +77,7 @@ def _refine(truth: Truth, equations: Equations, tolerance: float) -> tuple[tuple
     """The grid to solve on, and its error, from a few signals solved at another spacing. A declared grid stays."""
     axes, probes = equations.grid.axes, min(_PROBES, truth.count)
     few, space, most = (
-        Truth(truth.family, probes, truth.seed, truth.settings),
+        replace(truth, rows=truth.rows[:probes]),
         equations.grid.coordinates,
         _MOST_COUNT[len(axes)],
     )

@@ -1,0 +1,32 @@
+"""Which device a job runs on. torch loads only where a GPU could be used."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import TYPE_CHECKING
+
+from pdedsl.errors import InputError
+
+if TYPE_CHECKING:
+    import torch
+
+
+def check_device(name: str) -> None:
+    if not re.fullmatch(r"auto|cpu|cuda(:\d{1,4})?", name):
+        raise InputError(f"--device is auto, cpu or cuda, not '{name}'")
+    if name.startswith("cuda"):
+        pick_device(name)
+
+
+def pick_device(name: str) -> torch.device:
+    """Under `torchrun`, each process of a machine takes its own GPU; with too few of them, `auto` takes none."""
+    import torch
+
+    gpus = 0 if name == "cpu" else torch.cuda.device_count() * torch.cuda.is_available()
+    if name == "cpu" or (name == "auto" and gpus < int(os.environ.get("LOCAL_WORLD_SIZE", 1))):
+        return torch.device("cpu")
+    index = int(name.partition(":")[2] or os.environ.get("LOCAL_RANK", "0"))
+    if index >= gpus:
+        raise InputError(f"--device {name}: torch finds {f'only {gpus}' if gpus else 'no'} GPU{'s' * (gpus > 1)} here")
+    return torch.device("cuda", index)
