@@ -40,4 +40,5 @@ def test_a_package_imports_only_from_those_before_it(package):
         tree = ast.parse(path.read_text(encoding="utf-8"))
         ours = {name.split(".")[1] for name in imported(ast.walk(tree)) if name.startswith("pdedsl.")}
         assert ours <= set(ORDER[: ORDER.index(package) + 1]), path
-        assert package == "learn" or not any(name.partition(".")[0] == "torch" for name in imported(tree.body)), path
+        loads_torch = any(name.partition(".")[0] == "torch" for name in imported(tree.body))
+        assert not loads_torch or package == "learn" or path == ROOT / "solve" / "gpu.py", path

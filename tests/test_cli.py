@@ -115,6 +115,11 @@ def test_a_damaged_or_unusable_cache_only_costs_time(cli, tmp_path):
     np.testing.assert_array_equal(simulate(tmp_path / "data.npz" / "not a folder"), first)
 
 
+def test_simulate_and_fit_load_no_torch():
+    program = f"import sys, pdedsl; pdedsl.fit({HEAT!r}, pdedsl.simulate({HEAT!r})); print('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "False\n"
+
+
 def test_check_loads_none_of_the_heavy_libraries():
     program = (
         "import sys, pdedsl; pdedsl.check('burgers'); print({'torch', 'numba', 'xarray', 'numpy'} & set(sys.modules))"

@@ -38,6 +38,12 @@ def show(family: FamilyLike, part: str) -> str:
     return torch_source(scheme) if part == "residual" else solver_source(scheme)
 
 
-def kernels(family: FamilyLike, part: str = "residual") -> ModuleType:
-    """What `show` prints, as a module."""
-    return load_source(show(family, part))
+def kernels(family: FamilyLike, part: str = "residual", *, fused: bool = False) -> ModuleType:
+    """What `show` prints, as a module.
+
+    `fused` passes `rhs` and `residual` through `torch.compile`, which takes a C++ compiler or a GPU and some seconds.
+    """
+    if fused and part != "residual":
+        raise InputError("only the residual kernels can be fused")
+    fusing = "\n\nrhs, residual = torch.compile(rhs), torch.compile(residual)\n"
+    return load_source(show(family, part) + fusing * fused)

@@ -18,5 +18,20 @@ def hoist(node: sp.Basic, found: dict[sp.Expr, Local]) -> sp.Basic:
     if isinstance(node, sp.Add | sp.Mul):
         varying = [part for part in parts if part.has(Tap, TIME)]
         parts = [node.func(*[part for part in parts if part not in varying]), *varying]
+    return rebuilt(node, [hoist(part, found) for part in parts])
+
+
+def rebuilt(node: sp.Basic, parts: list[sp.Basic]) -> sp.Basic:
     options = {"evaluate": False} if isinstance(node, sp.Max | sp.Min) else {}
-    return node.func(*[hoist(part, found) for part in parts], **options) if parts else node
+    return node.func(*parts, **options) if parts else node
+
+
+def scaled(node: sp.Expr, factor: sp.Expr) -> sp.Expr:
+    """The product, with the factor moved in beside the factors that are hoisted anyway, where it costs nothing."""
+    fixed, varying = node.as_independent(Tap, TIME, as_Add=False)
+    terms = sp.Add.make_args(varying)
+    parts = [term.as_independent(Tap, TIME, as_Add=False) for term in terms]
+    is_stencil = all(isinstance(rest, Tap) for _, rest in parts)
+    if len(terms) > 1 and not is_stencil and any(not own.is_number for own, _ in parts):
+        return sp.Add(*[scaled(term, factor * fixed) for term in terms])
+    return factor * node

@@ -6,6 +6,7 @@ import threading
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -32,14 +33,19 @@ def helper(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     return numba.njit(_nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS, **options)(function)
 
 
+def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A helper so short that passing its arrays would take longer than running it."""
+    return helper(function, forceinline=True)
+
+
 def inner_loop(function: Callable[..., Any]) -> Callable[..., Any]:
     """A helper whose output arrays overlap no other argument."""
     return helper(function, pipeline_class=NoAlias, forceinline=True)
 
 
-def through_cache(compile_: Callable[[bool], Any], function: Callable[..., Any], version: str = "") -> Any:
+def through_cache(compile_: Callable[[bool], Any], function: Callable[..., Any]) -> Any:
     """`compile_(cache)`, with this function's cache entries dropped if they cannot be read."""
-    previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_folder() / f"numba{version}")
+    previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_folder() / f"numba-{_version()}")
     try:
         return compile_(True)
     except Exception:  # Unreadable entries fail in many ways; a real fault fails again below.
@@ -52,26 +58,31 @@ def through_cache(compile_: Callable[[bool], Any], function: Callable[..., Any],
         numba.config.CACHE_DIR = previous
 
 
-def entry_point(function: Callable[..., Any]) -> Callable[[str, tuple[Any, ...]], Callable[..., Any]]:
-    """`entry_point(f)(kind, example)` is f compiled, once for each kind, for arguments like `example`.
+class entry_point:
+    """`entry_point(f)(kind, *arguments)` calls f compiled, once for each kind of arguments. It frees the GIL."""
 
-    It frees the GIL.
-    """
-    compiled: dict[str, Callable[..., Any]] = {}
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function, self.compiled = function, dict[str, Callable[..., Any]]()
 
-    def specialise(kind: str, example: tuple[Any, ...]) -> Callable[..., Any]:
-        with COMPILING:
-            if kind not in compiled:
-                signature = tuple(map(numba.typeof, example))
-                # numba notices changes to the function's own file, but not to the helpers beside it.
-                sources = b"".join(
-                    path.read_bytes() for path in sorted(Path(function.__code__.co_filename).parent.glob("*.py"))
-                )
-                compiled[kind] = through_cache(
-                    lambda keep: numba.njit([signature], cache=keep, nogil=True, **OPTIONS)(function),
-                    function,
-                    f"-{zlib.crc32(sources):x}",
-                )
-        return compiled[kind]
+    def __call__(self, kind: str, *arguments: Any) -> Any:
+        if kind not in self.compiled:
+            with COMPILING:
+                self.compiled[kind] = self.compiled.get(kind) or self._compile(tuple(map(numba.typeof, arguments)))
+        return self.compiled[kind](*arguments)
 
-    return specialise
+    def _compile(self, signature: tuple[Any, ...]) -> Callable[..., Any]:
+        return through_cache(
+            lambda keep: numba.njit([signature], cache=keep, nogil=True, **OPTIONS)(self.function),
+            self.function,
+        )
+
+
+@cache
+def _version() -> str:
+    """numba notices changes to a function's own file, but not to the helpers that it calls."""
+    root = Path(__file__).parents[1]
+    paths = [
+        *sorted(root.glob("solve/*/*.py")),
+        *(root / "codegen" / f"{name}.py" for name in ("cubic", "jit", "kernels")),
+    ]
+    return f"{zlib.crc32(b''.join(path.read_bytes() for path in paths)):x}"

@@ -15,6 +15,8 @@ _ARRAY = numba.types.CPointer(numba.float64)
 _SIGNATURE = numba.void(_ARRAY, _ARRAY, _ARRAY, numba.float64, numba.float64, _ARRAY, _ARRAY, _ARRAY)
 # Addresses pass as integers, so the steppers are compiled once for all families and count no references.
 _PROTOTYPE = ctypes.CFUNCTYPE(None, *[ctypes.c_size_t] * 3, *[ctypes.c_double] * 2, *[ctypes.c_size_t] * 3)
+# Free to reorder products, LLVM moves factors that were hoisted back into the loop.
+_OPTIONS = OPTIONS | {"fastmath": OPTIONS["fastmath"] - {"reassoc"}}
 _alive: list[Any] = []
 
 
@@ -32,7 +34,7 @@ def compile_kernels(source: str) -> Kernels:
         function = getattr(module, name)
         _alive.append(
             through_cache(
-                lambda keep: numba.cfunc(_SIGNATURE, cache=keep, pipeline_class=NoAlias, **OPTIONS)(function), function
+                lambda keep: numba.cfunc(_SIGNATURE, cache=keep, pipeline_class=NoAlias, **_OPTIONS)(function), function
             )
         )
         return _PROTOTYPE(_alive[-1].address)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Literal
 
 import sympy as sp
@@ -12,7 +12,8 @@ from sympy.printing.str import StrPrinter
 
 from pdedsl.errors import InputError
 from pdedsl.language.calculus import Apply
-from pdedsl.lowering.stencils import Geometry, Local
+from pdedsl.lowering.closures import Closure
+from pdedsl.lowering.stencils import Geometry, Local, is_stencil
 
 Library = Literal["math", "np", "torch"]
 _FUNCTIONS = [
@@ -55,6 +56,8 @@ class Printer(StrPrinter):
             return self.leaf(node, self)
         if isinstance(node, sp.Expr) and node.is_number:
             return repr(float(node) if node.is_extended_real else complex(node))
+        if self.library == "torch" and is_stencil(node):
+            return self._stencil(node)
         if isinstance(node, sp.Max | sp.Min):
             first, *others = node.args
             rest = node.func(*others, evaluate=False)
@@ -66,6 +69,14 @@ class Printer(StrPrinter):
         if isinstance(node, sp.Function) and not isinstance(node, sp.Piecewise):
             return self._call(type(node).__name__, ", ".join(map(self._print, node.args)))
         return super()._print(node, **settings)
+
+    def _stencil(self, node: sp.Add) -> str:
+        """One new tensor, where the plain sum would make two for each tap."""
+        (lead, first), *others = sorted((term.as_coeff_Mul() for term in node.args), key=lambda pair: pair[0] != 1)
+        text = self._print(first) if lead == 1 else f"({self._print(lead * first)})"
+        for k, (weight, tap) in enumerate(others):
+            text += f".add{'_' * bool(k or lead != 1)}({self._print(tap)}{f', alpha={float(weight)}' * (weight != 1)})"
+        return text
 
     def _call(self, name: str, arguments: str) -> str:
         if name == "Abs":
@@ -118,11 +129,28 @@ class Printer(StrPrinter):
             exponent if node.exp.is_Integer else f"({exponent})"
         )
 
+    def solve_closure(self, closure: Closure) -> list[str]:
+        """Lines that set an end's ghosts."""
+        ghosts, values = [ghost.name for ghost, _ in closure.update], [value for _, value in closure.update]
+        if closure.iterations <= 1:
+            return self.assign(ghosts, values)
+        update = self.assign([f"next_{name}" for name in ghosts], values) + [f"{n} = next_{n}" for n in ghosts]
+        guess = [f"{ghost.name} = {self.doprint(value)}" for ghost, value in closure.guess]
+        return [*guess, f"for _ in range({closure.iterations}):", *indent(update)]
+
     def assign(self, targets: Sequence[str], values: Sequence[sp.Expr]) -> list[str]:
         """Lines that set each target to its value, computing common parts once."""
         common, reduced = sp.cse(values, sp.numbered_symbols("shared", Local, real=True), order="none")
         lines = [f"{symbol.name} = {self.doprint(value)}" for symbol, value in common]
         return lines + [f"{target} = {self.doprint(value)}" for target, value in zip(targets, reduced, strict=True)]
+
+
+def with_definitions(known: Mapping[str, str], body: list[str]) -> list[str]:
+    """Puts before the body those definitions that it uses. Later ones may use earlier ones."""
+    for variable, value in reversed(list(known.items())):
+        if re.search(rf"\b{variable}\b", "\n".join(body)):
+            body = [f"{variable} = {value}", *body]
+    return body
 
 
 def indent(lines: Iterable[str], levels: int = 1) -> list[str]:

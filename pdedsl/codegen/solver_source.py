@@ -63,7 +63,7 @@ def solve(start, times, coefficients, step):
 
 
 def solver_source(scheme: Scheme) -> str:
-    system, source = scheme.system, numba_source(scheme)
+    system, source = scheme.system, numba_source(scheme, lifted=False)
     axes = [
         (*a.ends, a.centred, not a.centred and not a.periodic, g)
         for a, g in zip(system.axes, scheme.ghosts, strict=True)

@@ -9,7 +9,7 @@ import sympy as sp
 
 from pdedsl.codegen.cache import load_source
 from pdedsl.codegen.hoisting import hoist
-from pdedsl.codegen.printer import Printer, identifier, indent
+from pdedsl.codegen.printer import Printer, identifier, indent, with_definitions
 from pdedsl.language.calculus import TIME, Apply
 from pdedsl.lowering.closures import Closure
 from pdedsl.lowering.scheme import Scheme
@@ -32,6 +32,13 @@ CENTRED = {centred!r}
 '''
 
 _FOOTER = '''
+
+def as_tensor(value, example):
+    """A number is made on the device, since a CUDA graph cannot hold a copy from the host."""
+    if isinstance(value, (int, float)):
+        return example.new_full((), value)
+    return torch.as_tensor(value, dtype=example.dtype, device=example.device)
+
 def residual(fields, times, coefficients):
     """The forward difference in time less the rate, for fields (signal, frame, *grid) at `times` (frame,)."""
     times = times.reshape(*times.shape, *[1] * len(AXES))
@@ -39,7 +46,7 @@ def residual(fields, times, coefficients):
     earlier = {name: u.narrow(frame, 0, u.shape[frame] - 1) for name, u in fields.items()}
     rates = rhs(earlier, times.narrow(frame, 0, times.shape[frame] - 1), coefficients)
     steps = times.diff(dim=frame)
-    changes = {name: 0 if name in STEADY else fields[name].diff(dim=frame) / steps for name in STATES}
+    changes = {name: 0 if name in STEADY else fields[name].diff(dim=frame).div_(steps) for name in STATES}
     return {name: changes[name] - rates[name] for name in STATES}
 
 
@@ -110,7 +117,7 @@ class _Writer:
         for k, (name, value) in enumerate(zip(system.parts, self.scheme.rates, strict=True)):
             body += [f"rate{k} = rate{k} + torch.zeros_like(example)"] * (not value.has(Tap))
             for closure in (closure for closure in self.scheme.closures if name in closure.pinned):
-                end = f"torch.tensor([{f'n{closure.axis} - 1' if closure.side else 0}], device=example.device)"
+                end = f"torch.full((1,), {f'n{closure.axis} - 1' if closure.side else 0}, device=example.device)"
                 body.append(f"rate{k} = rate{k}.index_fill({closure.axis - len(every)}, {end}, 0.0)")
         body.append(
             f"return {{{', '.join(f'{name!a}: {rate}' for name, rate in zip(system.parts, rates, strict=True))}}}"
@@ -128,12 +135,12 @@ class _Writer:
     def function(self, name: str, purpose: str, body: list[str]) -> list[str]:
         """Adds the lines that define what the body uses."""
         known = {"example": "fields[STATES[0]]"}
-        known["like"] = "lambda value: torch.as_tensor(value, dtype=example.dtype, device=example.device)"
+        known["like"] = "lambda value: as_tensor(value, example)"
         for k in self.axes:
             known[f"n{k}"] = f"example.shape[{k - len(self.axes)}]"
             known[f"low{k}"], known[f"high{k}"] = f"AXES[{k}][0]", f"AXES[{k}][1]"
             known[f"spacing{k}"] = f"(high{k} - low{k}) / (n{k} - AXES[{k}][2])"
-            steps = f"like(torch.arange(n{k})) + 0.5 * CENTRED[{k}]"
+            steps = f"torch.arange(n{k}, dtype=example.dtype, device=example.device) + 0.5 * CENTRED[{k}]"
             shape = f"*[1] * (example.ndim - {len(self.axes) - k}), -1{', 1' * (len(self.axes) - 1 - k)}"
             known[f"x{k}"] = f"(low{k} + spacing{k} * ({steps})).reshape({shape})"
         for constant in self.system.constants:
@@ -142,9 +149,7 @@ class _Writer:
             )
         if not self.system.autonomous:
             body = ["t = like(t)", *body]
-        for variable, value in reversed(known.items()):
-            if any(variable in line for line in body):
-                body = [f"{variable} = {value}", *body]
+        body = with_definitions(known, body)
         return [f"def {name}(fields, t, coefficients):", *indent([f'"""{purpose}"""', *body]), "", ""]
 
     def pad(self, axis: int) -> list[str]:
@@ -165,7 +170,7 @@ class _Writer:
         if any(
             value.has(self.coordinates[axis]) for c in self.scheme.closures if c.axis > axis for _, value in c.update
         ):
-            beyond = f"torch.arange(-{ghosts}, n{axis} + {ghosts})"
+            beyond = f"torch.arange(-{ghosts}, n{axis} + {ghosts}, device=example.device)"
             position = (
                 f"(low{axis} + spacing{axis} * (like({beyond}) + 0.5 * CENTRED[{axis}])).clamp(low{axis}, high{axis})"
             )
@@ -181,13 +186,7 @@ class _Writer:
             return f"{identifier('u', node.state)}.narrow({dim}, {node.offset[closure.axis] - closure.side}, 1)"
 
         printer = Printer("torch", leaf)
-        ghosts, values = [ghost.name for ghost, _ in closure.update], [value for _, value in closure.update]
-        lines = [f"{ghost.name} = {printer.doprint(value)}" for ghost, value in closure.guess]
-        if closure.iterations > 1:
-            update = printer.assign([f"next_{name}" for name in ghosts], values)
-            lines += [f"for _ in range({closure.iterations}):", *indent(update + [f"{n} = next_{n}" for n in ghosts])]
-        else:
-            lines += printer.assign(ghosts, values)
+        lines = printer.solve_closure(closure)
         # A ghost that no state enters is a bare number, and must take the shape of the end.
         shapeless = {ghost for ghost, value in closure.update if not value.has(Tap) and closure.iterations == 1}
         for tap, value in closure.fills:

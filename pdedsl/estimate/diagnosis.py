@@ -12,6 +12,7 @@ from pdedsl.estimate.least_squares import Reduced, invert, solve_shared, times
 from pdedsl.estimate.refine import SOLVER_LEVEL, Refined, declared_grid_error
 from pdedsl.estimate.residuals import Correlation, autocorrelation, correlation, inflation
 from pdedsl.estimate.results import Status
+from pdedsl.estimate.sensitivity import NUDGE, slopes
 
 # No interval claims more than this accuracy of the solution, relative to its spread.
 _LEAST_ERROR = 1e-7
@@ -156,10 +157,9 @@ def _narrow(refined: Refined, covariance: np.ndarray, good: np.ndarray, linked: 
         signal = good[row : row + 1]
         unknowns, moves = refined.optimum.unknowns[signal], covariance[signal][:, constants]
         (sizes,) = shooting.sizes(unknowns, signal)
-        moves *= 1e-6 / abs(moves / sizes).max(axis=2, keepdims=True)
-        influence = shooting.changes(unknowns, signal, moves, experiment.sampling, experiment.observed)[0].swapaxes(
-            0, 1
-        )
+        moves *= NUDGE / abs(moves / sizes).max(axis=2, keepdims=True)
+        found = slopes(shooting, unknowns, signal, moves, np.ones(moves.shape[:2]), experiment.sampling)
+        influence = np.moveaxis(found[0, experiment.observed], 2, 0)
         influence *= shooting.weight[signal] / np.sqrt(refined.optimum.variance[signal, :, None])
         if np.isfinite(influence).all():
             own = inflation(

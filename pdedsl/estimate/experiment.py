@@ -17,6 +17,7 @@ from pdedsl.language.describe import assumptions
 from pdedsl.language.family import Family
 from pdedsl.lowering.sizes import natural_sizes
 from pdedsl.lowering.system import System, lower
+from pdedsl.solve.devices import Placement
 from pdedsl.solve.grid import Grid, Sampling
 from pdedsl.solve.parameters import Layout
 from pdedsl.solve.problem import Problem
@@ -212,7 +213,12 @@ class Experiment:
         )
         rough = frozenset(name for name, (_, jumps) in self._givens.items() if jumps)
         return Problem(
-            self.system, Layout.of(self.system, knots), self.family.time.step, self.scheme, rough, self.device
+            self.system,
+            Layout.of(self.system, knots),
+            self.family.time.step,
+            self.scheme,
+            rough,
+            Placement(self.device),
         )
 
     @cached_property

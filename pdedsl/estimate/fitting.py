@@ -15,6 +15,7 @@ from pdedsl.estimate.forecast import Horizon, forecast
 from pdedsl.estimate.heads import argument_ranges, visited
 from pdedsl.estimate.lazy import Lazy, chained
 from pdedsl.estimate.results import Result, Signal
+from pdedsl.estimate.solves import Solves
 from pdedsl.solve.threads import in_order
 
 Progress = Callable[[int], None]
@@ -167,12 +168,13 @@ def _forecast(experiment: Experiment, best: list[tuple[Attempt, int]], horizon: 
             targets, sources = targets[solved], sources[solved]
             if len(sources) and len(times[frames]):
                 covariance = fit.diagnosis.covariance[sources] if intervals else None
-                shooting, unknowns = fit.refined.shooting, fit.refined.optimum.unknowns[sources]
+                solves: Solves = fit.refined.shooting
+                unknowns = fit.refined.optimum.unknowns[sources]
                 if experiment.family.has_measured_boundary and horizon.boundary_from is not None:
-                    shooting, unknowns = shooting.with_boundary(
+                    solves, unknowns = solves.with_boundary(
                         horizon.boundary_from.select_signals(targets), unknowns, sources
                     )
-                found, errors = forecast(shooting, unknowns, sources, times[frames] - shift, horizon.points, covariance)
+                found, errors = forecast(solves, unknowns, sources, times[frames] - shift, horizon.points, covariance)
                 values[targets, :, frames] = found
                 if widths is not None and errors is not None:
                     widths[targets, :, frames] = fit.diagnosis.reach[sources, None, None, None] * errors

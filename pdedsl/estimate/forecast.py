@@ -10,7 +10,8 @@ import xarray as xr
 
 from pdedsl.data.observations import Observations, mesh_points
 from pdedsl.errors import InputError
-from pdedsl.estimate.shooting import Shooting
+from pdedsl.estimate.sensitivity import NUDGE, batches, spread
+from pdedsl.estimate.solves import Solves
 from pdedsl.language import limits
 from pdedsl.language.family import Family
 from pdedsl.lowering.system import lower
@@ -89,7 +90,7 @@ class Horizon:
 
 
 def forecast(
-    shooting: Shooting,
+    solves: Solves,
     unknowns: np.ndarray,
     which: np.ndarray,
     times: np.ndarray,
@@ -97,38 +98,33 @@ def forecast(
     covariance: np.ndarray | None,
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """Values and standard errors, (signal, real state, frame, point), at `times` in the order of solving."""
-    begin = shooting.experiment.sampling.times[0]
+    begin = solves.experiment.sampling.times[0]
     skip = int(times[0] > begin)
     sampling = Sampling(np.append([begin] * skip, times), points)
     require_memory(4 * len(which) * sampling.size, "the forecast")
-    horizon = (times[-1] - begin) / (shooting.experiment.sampling.times[-1] - begin)
-    steps, shooting.most_steps = (
-        shooting.most_steps,
-        int(min(limits.STEPS, shooting.most_steps * 4 * max(1, horizon) + 10 * len(times))),
+    horizon = (times[-1] - begin) / (solves.experiment.sampling.times[-1] - begin)
+    steps, solves.most_steps = (
+        solves.most_steps,
+        int(min(limits.STEPS, solves.most_steps * 4 * max(1, horizon) + 10 * len(times))),
     )
-    values = shooting.converge(unknowns, which, DEFAULT_TOLERANCE / 3, sampling).solution.values
-    errors = None if covariance is None else _errors(shooting, unknowns, which, covariance, sampling)
-    shooting.most_steps = steps
+    values = solves.converge(unknowns, which, DEFAULT_TOLERANCE / 3, sampling).solution.values
+    errors = None if covariance is None else _errors(solves, unknowns, which, covariance, sampling)
+    solves.most_steps = steps
     shape = (len(which), -1, len(sampling.times), len(points))
     return values.reshape(shape)[:, :, skip:], None if errors is None else errors.reshape(shape)[:, :, skip:]
 
 
 def _errors(
-    shooting: Shooting, unknowns: np.ndarray, which: np.ndarray, covariance: np.ndarray, sampling: Sampling
+    solves: Solves, unknowns: np.ndarray, which: np.ndarray, covariance: np.ndarray, sampling: Sampling
 ) -> np.ndarray:
     """Moves the unknowns a little along each principal axis of their uncertainty, and adds up the squared effects."""
-    states = list(range(len(shooting.nuisance.parts)))
-    errors = np.zeros((len(which), len(states), sampling.size))
-    sizes = shooting.sizes(unknowns, which)
+    sizes, errors = solves.sizes(unknowns, which), np.empty((len(which), len(solves.nuisance.parts), sampling.size))
 
     def work(rows: slice) -> None:
         units = sizes[rows]
         variances, axes = np.linalg.eigh(np.nan_to_num(covariance[rows]) / units[:, :, None] / units[:, None, :])
-        moves = 1e-6 * axes.swapaxes(1, 2) * units[:, None, :]
-        for first in range(0, unknowns.shape[1], 60):
-            part = slice(first, first + 60)
-            changes = shooting.changes(unknowns[rows], which[rows], moves[:, part], sampling, states)
-            errors[rows] += np.einsum("skpm,skpm,sp->skm", changes, changes, 1e12 * variances[:, part].clip(0))
+        moves, factors = NUDGE * axes.swapaxes(1, 2) * units[:, None, :], np.sqrt(variances.clip(0)) / NUDGE
+        errors[rows] = spread(solves, unknowns[rows], which[rows], moves, factors, sampling)
 
-    for_each(work, list(shooting.batches(len(which), unknowns.shape[1], sampling)))
-    return np.sqrt(errors)
+    for_each(work, list(batches(len(which), errors[0].size * (2 + unknowns.shape[1] // 15))))
+    return errors

@@ -76,6 +76,7 @@ def refine(experiment: Experiment, guess: np.ndarray | None, prior: Prior, detai
             shooting.choose_grids(here[too_coarse], pending[too_coarse], tolerance)
         pending = pending if heads.shared.any() else pending[again]
         _update(optimum, minimise(shooting, optimum.unknowns, prior, pending), pending)
+    shooting.forget()
     return Refined(shooting, prior, optimum, residuals, neighbours, error)
 
 
@@ -96,9 +97,7 @@ def _grid_error(shooting: Shooting, unknowns: np.ndarray, which: np.ndarray) -> 
         return factors
     for row, signal in enumerate(which):
         finer[signal], factors[row] = problem.neighbouring(shooting.fine[signal])
-    difference = relative_difference(
-        shooting.predictions(unknowns, which, finer), shooting.predictions(unknowns, which)
-    )
+    difference = relative_difference(shooting.predictions(unknowns, which, finer), shooting.fitted(unknowns, which))
     return np.nan_to_num(factors * difference, nan=1.0)
 
 
@@ -113,6 +112,7 @@ def declared_grid_error(refined: Refined) -> float:
         shooting.nuisance.parameters(unknowns, which),
         lambda grid, rows: shooting.nuisance.starts(unknowns[rows], which[rows], grid),
         shooting.experiment.sampling,
+        shooting.solve(unknowns, which, shooting.fine, shooting.experiment.sampling),
     )
 
 

@@ -115,8 +115,10 @@ class Result(Tabular):
         """The forecast, not kept."""
         data = self.make_forecast(True)
         constants = [name for name, entry in self.signals[0].coefficients.items() if isinstance(entry, Constant)]
-        data = data.assign({f"{name}_estimate": ("signal", self.values(name)) for name in constants})
-        return data.assign(signal_status=("signal", np.array([signal.status for signal in self.signals])))
+        rows = [(signal.status, *(signal.coefficients[name].value for name in constants)) for signal in self.signals]
+        status, *values = (("signal", np.array(column)) for column in zip(*rows, strict=True))
+        estimates = {f"{name}_estimate": column for name, column in zip(constants, values, strict=True)}
+        return data.assign(estimates | {"signal_status": status})
 
     @property
     def usable(self) -> bool:

@@ -9,9 +9,10 @@ import numpy as np
 from pdedsl.data.observations import Observations
 from pdedsl.estimate.experiment import Experiment
 from pdedsl.estimate.nuisance import Nuisance
-from pdedsl.estimate.shooting import Shooting
+from pdedsl.estimate.solves import Solves
 from pdedsl.solve.grid import Sampling
 from pdedsl.solve.resample import is_uniform
+from pdedsl.solve.solution import Group
 
 # Growth of a small disturbance: what counts as chaos over the whole signal, and what one window may have.
 _CHAOS = 100.0
@@ -49,18 +50,20 @@ def split_if_chaotic(experiment: Experiment, guess: np.ndarray) -> tuple[Experim
 
 def _growth(experiment: Experiment, guess: np.ndarray) -> float:
     """By how much a small, smooth, random change of the start has grown at the last frame; 1 if it has levelled off."""
-    shooting, which = Shooting(Nuisance(experiment)), np.zeros(1, int)
-    unknowns = np.pad(guess, ((0, 0), (0, shooting.nuisance.size.shape[1])))
-    solver = experiment.problem.solver(shooting.converge(unknowns, which, 3e-2).resolution)
-    start = np.repeat(shooting.nuisance.starts(unknowns, which, solver.grid), 2, axis=0)
+    solves, which = Solves(Nuisance(experiment)), np.zeros(1, int)
+    unknowns = np.pad(guess, ((0, 0), (0, solves.nuisance.size.shape[1])))
+    solver = experiment.problem.solver(solves.converge(unknowns, which, 3e-2).resolution)
+    start = np.repeat(solves.nuisance.starts(unknowns, which, solver.grid), 2, axis=0)
     waves = sum(np.cos(k * k + 2 * np.pi * k * np.arange(start.shape[-1]) / start.shape[-1]) for k in range(1, 13))
     change = 1e-10 * start[0].reshape(len(start[0]), -1).std(axis=1).reshape(-1, *[1] * (start.ndim - 2)) * waves
     start[1] += change
-    parameters = np.repeat(shooting.nuisance.parameters(unknowns, which), 2, axis=0)
+    parameters = np.repeat(solves.nuisance.parameters(unknowns, which), 2, axis=0)
     times, nowhere = experiment.sampling.times, experiment.data.points[:1]
-    middle = solver.run(parameters, start, Sampling(times[: 2 * len(times) // 3], nowhere), 2, shooting.most_steps).last
+    middle = solver.run(
+        parameters, start, Sampling(times[: 2 * len(times) // 3], nowhere), Group(2), solves.most_steps
+    ).last
     last = solver.run(
-        parameters, middle, Sampling(times[2 * len(times) // 3 - 1 :], nowhere), 2, shooting.most_steps
+        parameters, middle, Sampling(times[2 * len(times) // 3 - 1 :], nowhere), Group(2), solves.most_steps
     ).last
     # Relative to the solution's own size: a small seed that multiplies is no chaos, and nor is a shock that shifts.
     gaps = [float(np.std(pair[1] - pair[0]) / (np.std(pair[0]) + 1e-300)) + 1e-300 for pair in (start, middle, last)]

@@ -6,6 +6,7 @@ import math
 from dataclasses import replace
 from functools import lru_cache
 
+import sympy as sp
 from lark import Token, Tree
 
 from pdedsl.language import limits
@@ -139,7 +140,9 @@ def _starts(evaluate: Evaluator, lines: list[Tree], fields: tuple[Field, ...]) -
             raise error(line, f"the start of '{name}' is defined twice", "remove one")
         if any(other.time != time for other in starts.values()):
             raise error(line.children[-1], "starts at different times", "give them all at the same time")
-        value = evaluate.scalar(line.children[1]).xreplace({TIME: time}) if line.data == "condition" else None
+        value = (
+            evaluate.scalar(line.children[1]).xreplace({TIME: sp.Rational(time)}) if line.data == "condition" else None
+        )
         if value is not None and value.has(Jet):
             raise error(line.children[1], "a start cannot depend on a field", "use coordinates, numbers and unknowns")
         starts[name] = Start(name, time, value)

@@ -83,7 +83,7 @@ def _condition(family: Family, condition: Condition) -> str:
     factor = condition.residual.diff(highest)
     if factor.has(highest) or factor == 0:
         return place + f"{formula(condition.residual)} = 0"
-    value = sp.factor_terms(-condition.residual.xreplace({highest: 0}) / factor)
+    value = sp.factor_terms(-condition.residual.xreplace({highest: sp.S.Zero}) / factor)
     if not highest.along:
         return place + f"{name} is held at {formula(value)}"
     return (
@@ -117,7 +117,9 @@ def _flow(family: Family, condition: Condition, slope: sp.Expr) -> str:
     response = inward.diff(value)
     signs = sampled_signs(response.xreplace({value: abs(value)}), family.axes, positive)
     level = (
-        f"above {formula(sp.simplify(-inward.xreplace({value: 0}) / response))}" if not response.has(value) else "high"
+        f"above {formula(sp.simplify(-inward.xreplace({value: sp.S.Zero}) / response))}"
+        if not response.has(value)
+        else "high"
     )
     if signs == {-1}:
         return f", so {name} diffuses out of the domain where it is {level}{caveat}"

@@ -38,7 +38,7 @@ def read_recipe(evaluate: Evaluator, lines: tuple[Tree, ...], fields: tuple[Fiel
             recipe[name] = _draw(evaluate, line, varies=name in starts or bool(scope.inputs.get(name)))
             continue
         value = evaluate.scalar(line.children[1], own)
-        value = value.xreplace({TIME: 0}) if name in starts else value
+        value = value.xreplace({TIME: sp.S.Zero}) if name in starts else value
         allowed = {*(scope.axes if name in starts else scope.inputs.get(name, ())), *own}
         allowed |= {constant for constant, arguments in scope.inputs.items() if not arguments}
         stray = sorted(str(symbol) for symbol in value.free_symbols if symbol.name not in allowed - {name})

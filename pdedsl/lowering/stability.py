@@ -31,7 +31,7 @@ def linearise(system: System) -> tuple[Coupling, ...]:
             orders = tuple(jet.along.count(axis.name) for axis in system.axes)
             value = rate.diff(jet).replace(sp.DiracDelta, lambda *_: 0)
             # Curvatures of a rough state say little about stability, and cost the most to estimate.
-            value = value.xreplace({other: 0 for other in value.atoms(Jet) if len(other.along) > 1})
+            value = value.xreplace({other: sp.S.Zero for other in value.atoms(Jet) if len(other.along) > 1})
             if value != 0:
                 couplings.append(Coupling(row, system.parts.index(jet.field), orders, value))
     return tuple(couplings)

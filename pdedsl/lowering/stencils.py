@@ -58,3 +58,9 @@ def centred(derivative: int, accuracy: int, staggered: bool) -> tuple[tuple[sp.R
 
 def shifted(offset: Offset, axis: int, by: sp.Rational) -> Offset:
     return (*offset[:axis], offset[axis] + by, *offset[axis + 1 :])
+
+
+def is_stencil(node: sp.Basic) -> bool:
+    """Whether it is a sum of one state's taps, weighted by plain numbers."""
+    taps = [term.as_coeff_Mul()[1] for term in node.args] if node.is_Add else []
+    return bool(taps) and all(isinstance(tap, Tap) and tap.state == taps[0].state for tap in taps)

@@ -31,7 +31,7 @@ def _flux(system: System, state: State, axis: int, face: Offset) -> sp.Expr:
 
     def slope(row: State, column: State, order: int = 1) -> sp.Expr:
         value = coefficient(row.rate, column.name, name, order)
-        return value.xreplace({jet: 0 for jet in value.atoms(Jet) if jet.along and jet.field == state.name})
+        return value.xreplace({jet: sp.S.Zero for jet in value.atoms(Jet) if jet.along and jet.field == state.name})
 
     coupled = [sp.sqrt(abs(slope(state, other) * slope(other, state))) for other in system.states if other != state]
     speed = abs(slope(state, state)) + sum(coupled)

@@ -4,12 +4,35 @@ from __future__ import annotations
 
 import os
 import re
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from pdedsl.errors import InputError
+from pdedsl.solve.threads import core_count
 
 if TYPE_CHECKING:
     import torch
+
+
+# What a GPU needs, for each core that it replaces: nodes in one step, and node updates in all to repay its start-up.
+_NODES, _UPDATES = 2e5, 2e10
+
+
+@dataclass(frozen=True)
+class Placement:
+    """A solve goes to a GPU where that is faster. One that `insists` on a named GPU goes there anyway."""
+
+    name: str
+    insists: bool = False
+
+    def device_for(self, nodes: int, rates: float) -> torch.device | None:
+        is_large = nodes >= _NODES * core_count() and nodes * rates >= _UPDATES * core_count()
+        if self.name == "cpu" or not (is_large or (self.insists and self.name != "auto")):
+            return None
+        return device if (device := pick_device(self.name)).type == "cuda" else None
+
+
+CPU = Placement("cpu")
 
 
 def check_device(name: str) -> None:

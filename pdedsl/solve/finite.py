@@ -3,52 +3,53 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from pdedsl.codegen.kernels import compile_kernels
-from pdedsl.codegen.numba_source import numba_source
+from pdedsl.codegen.numba_source import NumbaSource, numba_source
 from pdedsl.errors import InputError
 from pdedsl.language import limits
 from pdedsl.lowering.scheme import discretise
 from pdedsl.lowering.spectral import spectral_form
 from pdedsl.lowering.system import System
+from pdedsl.solve.devices import CPU, Placement
+from pdedsl.solve.euler_steps import march_stably
 from pdedsl.solve.grid import Grid, Sampling
 from pdedsl.solve.memory import require_memory
 from pdedsl.solve.parameters import Layout
-from pdedsl.solve.solution import Resolution, Solution
+from pdedsl.solve.solution import ALONE, Group, Resolution, Solution
 from pdedsl.solve.sparsity import Band, find_band
 from pdedsl.solve.steppers import chebyshev, rosenbrock, runge_kutta
 from pdedsl.solve.steppers.block import Block
-from pdedsl.solve.steppers.march import BLEW_UP, OK, Control, Job, evaluate_rates, march_adaptive, march_euler
+from pdedsl.solve.steppers.job import CHANGES, OK, VALUES, Job
+from pdedsl.solve.steppers.march import Control, evaluate_rates, march_adaptive, march_euler
 from pdedsl.solve.stiffness import Frozen
-from pdedsl.solve.threads import for_each, thread_count
+from pdedsl.solve.threads import for_each, interruptible, thread_count
 from pdedsl.solve.waves import exponential_workspace
+from pdedsl.solve.wide import WideBlock
 
 # At the edge of stability an explicit step can suit a signal and still ruin its differences.
 _MAGNIFY = {"explicit": 5e4}
+# From this many nodes on, a signal fills the vectors alone; and from this many, FTCS works on it in tiles.
+_WIDE, _TILED = 4096, 32_768
 # Nodes along each axis that interpolate a spectral solution, by number of axes.
 _SPECTRAL_WIDTH = {1: 12, 2: 8, 3: 6}
 
 
-def grid_numbers(system: System, layout: Layout, grid: Grid, lanes: int) -> np.ndarray:
-    """The `grid` argument of the generated kernels."""
-    numbers: list[float] = [lanes, max(1, layout.size)]
-    for axis, nodes, spacing in zip(grid.axes, grid.coordinates, grid.spacings, strict=True):
-        numbers += [len(nodes), nodes[0], spacing, *axis.ends]
-    for name in system.functions:
-        numbers.append(layout.slices[name].start)
-        numbers += [number for knots in layout.knots[name] for number in (knots.low, knots.per_unit, knots.count)]
-    return np.array(numbers, float)
-
-
 class FiniteSolver:
     def __init__(
-        self, system: System, layout: Layout, resolution: Resolution, rough: frozenset[str] = frozenset()
+        self,
+        system: System,
+        layout: Layout,
+        resolution: Resolution,
+        rough: frozenset[str] = frozenset(),
+        placement: Placement = CPU,
     ) -> None:
-        self.system, self.layout, self.resolution = system, layout, resolution
+        self.system, self.layout, self.resolution, self.placement = system, layout, resolution, placement
         self.spectral = spectral_form(system) if resolution.stepper == "exponential" else None
         self.scheme = (
             self.spectral.scheme if self.spectral else discretise(system, resolution.accuracy, resolution.upwind, rough)
@@ -57,7 +58,6 @@ class FiniteSolver:
         for k, (axis, count) in enumerate(zip(system.axes, resolution.counts, strict=True)):
             if count < self.scheme.fewest_nodes(k):
                 raise InputError(f"{axis.name} has {count} nodes, but its stencils need {self.scheme.fewest_nodes(k)}")
-        self.source = numba_source(self.scheme)
         padded = [count + 2 * ghosts for count, ghosts in zip(resolution.counts, self.scheme.ghosts, strict=True)]
         shape = (len(system.parts), *padded)
         require_memory(12 * math.prod(shape), f"a grid of {self.grid.size:,} nodes")
@@ -68,9 +68,10 @@ class FiniteSolver:
         for closure in self.scheme.closures:
             for name in closure.pinned:
                 np.moveaxis(live[inside][system.parts.index(name)], closure.axis, 0)[-closure.side] = False
+        self.inner_live = live[inside]
         self.live = live.reshape(len(live), -1)
-        # Work arrays that no thread is using, by number of lanes.
-        self._spare: dict[int, list[tuple[Any, ...]]] = {}
+        # Work arrays that no thread is using, by number of lanes and whether the kernels are wide.
+        self._spare: dict[tuple[int, bool], list[tuple[Any, ...]]] = {}
         self._probed: tuple[Sampling, np.ndarray, np.ndarray] | None = None
 
     @cached_property
@@ -82,15 +83,16 @@ class FiniteSolver:
         parameters: np.ndarray,
         start: np.ndarray,
         sampling: Sampling,
-        group: int = 0,
+        grouping: Group = ALONE,
         most_steps: int = limits.STEPS,
     ) -> Solution:
-        """`start` is (signal, real state, *grid). A `group` is a signal and its changes by about a millionth.
-
-        A group takes the same steps, and they are short enough for its differences to be accurate too.
-        """
-        signals = len(start)
-        require_memory(signals * len(self.live) * sampling.size, f"{signals:,} signals of {sampling.size:,} samples")
+        """`start` is (signal, real state, *grid)."""
+        signals, recording, group = len(start), grouping.recording, grouping.size * (grouping.size > 1)
+        rows, each = (
+            (signals, 1) if recording == VALUES else (signals // group, group - 1 if recording == CHANGES else 1)
+        )
+        shape = (rows, len(self.live), each * sampling.size)
+        require_memory(math.prod(shape), f"{signals:,} signals of {sampling.size:,} samples")
         probed = self._probed
         if probed is None or probed[0] is not sampling:
             index, weight = self.grid.interpolation(
@@ -100,72 +102,86 @@ class FiniteSolver:
             )
             probed = self._probed = (sampling, index.astype(np.uint64), weight)
         flat = _plain(start).reshape(signals, -1)
-        job = Job(
-            _at_least_one_column(parameters), flat, np.empty_like(flat), self.inner, np.array(sampling.times, float),
-            sampling.rows[1], sampling.stops, *probed[1:], np.empty((signals, len(self.live), sampling.size)),
-            np.zeros(signals, np.int8), np.zeros(signals, np.int64),
-        )  # fmt: skip
-        if self.resolution.stepper == "ftcs":
-            self._run_euler(job, group, most_steps)
-        else:
-            self._run_adaptive(
-                job,
-                self._blocks(np.arange(signals), group),
-                most_steps,
-                _MAGNIFY.get(self.resolution.stepper, 1.0) if group else 1.0,
+        values, status, steps = np.empty(shape), np.zeros(signals, np.int8), np.zeros(signals, np.int64)
+        last, times = np.empty_like(flat), np.array(sampling.times, float)
+
+        def solve(abandoned: np.ndarray) -> None:
+            places = (self.inner, times, sampling.rows[1], sampling.stops, *probed[1:])
+            job = Job(
+                _at_least_one_column(parameters),
+                flat,
+                last,
+                *places,
+                recording,
+                grouping.factors,
+                values,
+                status,
+                steps,
+                abandoned,
             )
-        job.values[job.status != OK] = np.nan
-        return Solution(job.values, job.status, job.steps, job.last.reshape(start.shape))
+            if self.resolution.stepper == "ftcs":
+                march = partial(self._march_euler, job, group)
+                march_stably(job, group, self.resolution.step, most_steps, partial(self._stable_step, times), march)
+            else:
+                self._march_adaptive(job, group, most_steps)
+
+        interruptible(solve, may_be_long=self.live.size * most_steps > 1e9)
+        values[(status != OK).reshape(rows, -1).any(axis=1)] = np.nan
+        return Solution(values, status, steps, last.reshape(start.shape))
 
     def rates(self, parameters: np.ndarray, frames: np.ndarray, times: np.ndarray) -> np.ndarray:
         """(signal, variant, frame, real state, *grid), from (signal, variant, parameter) and (signal, frame, ...)."""
         signals, lanes = parameters.shape[:2]
         flat = _plain(frames).reshape(signals, len(times), -1)
         rates = np.empty((signals, lanes, *flat.shape[1:]))
-        arguments = (
-            self._block(lanes),
-            _at_least_one_column(parameters),
-            flat,
-            np.array(times, float),
-            self.inner,
-            self._states(2, lanes),
-            rates,
+        block, states = self._block(numba_source(self.scheme), lanes), self._states(lanes, 2)
+        evaluate_rates(
+            "", block, _at_least_one_column(parameters), flat, np.array(times, float), self.inner, states, rates
         )
-        evaluate_rates("rates", arguments)(*arguments)
         rates[..., ~self.live.ravel()[self.inner]] = 0
         return rates.reshape(signals, lanes, *frames.shape[1:])
 
-    def _block(self, lanes: int) -> Block:
-        fixed = np.zeros(lanes * (self.source.rows * self.grid.counts[-1] + self.source.volumes * self.live.shape[1]))
-        numbers = grid_numbers(self.scheme.system, self.layout, self.grid, lanes)
-        parameters, scale = np.zeros((lanes, max(1, self.layout.size))), np.zeros((len(self.live), lanes))
+    @cached_property
+    def _geometry(self) -> list[float]:
+        numbers: list[float] = [max(1, self.layout.size)]
+        for axis, nodes, spacing in zip(self.grid.axes, self.grid.coordinates, self.grid.spacings, strict=True):
+            numbers += [len(nodes), nodes[0], spacing, *axis.ends]
+        for name in self.scheme.system.functions:
+            numbers.append(self.layout.slices[name].start)
+            numbers += [n for knots in self.layout.knots[name] for n in (knots.low, knots.per_unit, knots.count)]
+        return numbers
+
+    def _block(self, source: NumbaSource, lanes: int) -> Block:
+        fixed = _aligned(lanes * (source.rows * self.grid.counts[-1] + source.volumes * self.live.shape[1]))
+        grid = np.array([lanes, *self._geometry, *source.numbers, 0, self.grid.counts[0]], float)
+        parameters, each = np.zeros((lanes, int(grid[1]))), (len(self.live), lanes)
+        scratch = (np.zeros(each), np.zeros((2, *each)), np.zeros((3, lanes)))
         return Block(
-            compile_kernels(self.source.text), numbers, fixed, parameters, self._states(1, lanes)[0], self.live, scale
+            compile_kernels(source.text), grid, fixed, parameters, self._states(lanes, 1)[0], self.live, *scratch
         )
 
-    def _states(self, count: int, lanes: int) -> np.ndarray:
-        """Zeroed arrays that each begin on a cache line where their length allows it."""
-        spare = np.zeros(count * self.live.size * lanes + 8)
-        skip = -spare.ctypes.data // 8 % 8
-        return spare[skip : skip + len(spare) - 8].reshape(count, -1)
+    def _states(self, lanes: int, count: int) -> np.ndarray:
+        return _aligned(count * self.live.size * lanes).reshape(count, -1)
 
-    def _blocks(self, signals: np.ndarray, group: int) -> np.ndarray:
+    def _is_wide(self, group: int) -> bool:
+        counts = self.grid.counts
+        is_large = self.live.size >= _WIDE and len(counts) > 1 and counts[0] >= 4 * self.scheme.fewest_nodes(0)
+        return is_large and not group and not self.spectral and self.resolution.stepper != "implicit"
+
+    def _blocks(self, signals: np.ndarray, group: int, source: NumbaSource) -> np.ndarray:
         """(block, lane) of signal numbers. Small grids get enough lanes to fill vectors and still fit in cache."""
         if group:
             return signals.reshape(-1, group)
-        wanted = (
-            16 if self.resolution.stepper == "implicit" or self.live.size <= 64 else 8 if self.live.size < 4096 else 1
-        )
-        lanes = min(wanted, math.ceil(len(signals) / thread_count()))
+        is_small = self.resolution.stepper == "implicit" or (self.live.size <= 64 and not source.volumes)
+        lanes = min(16 if is_small else 8 if self.live.size < _WIDE else 1, math.ceil(len(signals) / thread_count()))
         return np.pad(signals, (0, -len(signals) % lanes), mode="edge").reshape(-1, lanes)
 
-    def _shares(self, job: Job, blocks: int) -> list[slice]:
-        """Runs of blocks: several for each thread, so that they finish together and Ctrl-C is heard."""
-        is_small = len(job.start) * job.start.shape[1] * len(job.times) < 20_000
-        size = math.ceil(blocks / (1 if is_small else 8 * thread_count()))
-        return [slice(first, first + size) for first in range(0, blocks, size)]
+    def _shares(self, job: Job, blocks: np.ndarray) -> list[np.ndarray]:
+        """Runs of blocks: several for each thread, so that they finish together."""
+        is_small = len(job.start) * job.start.shape[1] * len(job.times) < 20_000 or thread_count() == 1
+        return np.array_split(blocks, 1 if is_small else min(len(blocks), 8 * thread_count()))
 
-    def _workspace(self, lanes: int) -> tuple[Any, float]:
+    def _workspace(self, lanes: int, states: Callable[[int], Any]) -> tuple[Any, float]:
         """The stepper's arrays, and the power of the step that its error estimate follows."""
         size = self.live.size * lanes
         if self.spectral:
@@ -175,73 +191,86 @@ class FiniteSolver:
             require_memory(self.band.width * size * thread_count(), "the implicit solver's matrix")
             return rosenbrock.workspace(size, lanes, self.band), 4.0
         if self.resolution.stepper == "chebyshev":
-            return chebyshev.workspace(size), 3.0
+            return chebyshev.workspace(states), 3.0
         if self.resolution.upwind:
-            return runge_kutta.workspace(size, runge_kutta.STRONG_STABILITY), 3.0
-        return runge_kutta.workspace(size, runge_kutta.DORMAND_PRINCE), 5.0
+            return runge_kutta.workspace(states, runge_kutta.STRONG_STABILITY), 3.0
+        return runge_kutta.workspace(states, runge_kutta.DORMAND_PRINCE), 5.0
 
-    def _run_adaptive(self, job: Job, blocks: np.ndarray, most_steps: int, magnify: float) -> None:
-        lanes, resolution = blocks.shape[1], self.resolution
-        constrained, spare = any(state.algebraic for state in self.system.states), self._spare.setdefault(lanes, [])
+    def _on_device(self, signals: np.ndarray, group: int, rates: float) -> Iterator[tuple[Any, np.ndarray]] | None:
+        """Blocks of tensors with their signals, if the solve goes to a GPU. It evaluates the rate about so often."""
+        is_possible = not group and self.resolution.stepper in ("ftcs", "explicit", "chebyshev")
+        device = self.placement.device_for(len(signals) * self.live.size, rates) if is_possible else None
+        if device is None:
+            return None
+        from pdedsl.solve.gpu import TensorBlock
 
-        def work(share: slice) -> None:
+        parts = np.array_split(signals, min(len(signals), math.ceil(len(signals) * self.live.size / 2**24)))
+        return (
+            (TensorBlock(self.scheme, self.layout, self.inner_live, len(part), device), part[None]) for part in parts
+        )
+
+    def _march_adaptive(self, job: Job, group: int, most_steps: int) -> None:
+        resolution, signals = self.resolution, np.arange(len(job.start))
+        magnify = _MAGNIFY.get(resolution.stepper, 1.0) if group else 1.0
+        constrained = any(state.algebraic for state in self.system.states)
+
+        def control(power: float) -> Control:
+            return Control(resolution.tolerance, power, float(resolution.step), most_steps, constrained, magnify)
+
+        if on_device := self._on_device(signals, group, 30 * len(job.times)):
+            for block, part in on_device:
+                workspace, power = self._workspace(part.size, block.states)
+                march_adaptive.function(block, job, part, control(power), workspace, block.states(3))
+            return
+        source = numba_source(self.scheme, wide=self._is_wide(group))
+        blocks = self._blocks(signals, group, source)
+        lanes, spare = blocks.shape[1], self._spare.setdefault((blocks.shape[1], self._is_wide(group)), [])
+
+        def work(share: np.ndarray) -> None:
             try:
                 arrays = spare.pop()
             except IndexError:
-                arrays = (self._block(lanes), *self._workspace(lanes), self._states(3, lanes))
-            block, workspace, power, states = arrays
-            control = Control(resolution.tolerance, power, float(resolution.step), most_steps, constrained, magnify)
-            scratch = (np.zeros((2, len(self.live), lanes)), np.zeros((3, lanes)))
-            arguments = (block, job, blocks[share], control, workspace, states, *scratch)
-            march_adaptive(resolution.stepper, arguments)(*arguments)
+                states = partial(self._states, lanes)
+                arrays = (self._block(source, lanes), *self._workspace(lanes, states), states(3))
+            block, workspace, power, three = arrays
+            march_adaptive(resolution.stepper, block, job, share, control(power), workspace, three)
             spare.append(arrays)
 
-        for_each(work, self._shares(job, len(blocks)))
+        for_each(work, self._shares(job, blocks))
 
-    def _run_euler(self, job: Job, group: int, most_steps: int) -> None:
-        """Each signal takes the declared step, or a whole fraction of it where stability asks for that."""
-        horizon = float(job.times[-1] - job.times[0]) or 1.0
-        declared = min(self.resolution.step, float(np.diff(job.times).max(initial=0)) or 1.0)
-        members = np.arange(len(job.start)).reshape(-1, group or 1)
+    def _stable_step(self, times: np.ndarray, states: np.ndarray, parameters: np.ndarray, pooled: bool) -> np.ndarray:
+        shaped = states.reshape(len(states), -1, *self.grid.counts)
+        frozen = Frozen.at(self.system, self.layout, self.grid, parameters, shaped, times, pooled)
+        return frozen.euler_step(self.grid.spacings, float(times[-1] - times[0]) or 1.0)
 
-        def fractions(states: np.ndarray, leaders: np.ndarray) -> np.ndarray:
-            shaped = (states if len(leaders) == len(states) else states[leaders]).reshape(
-                len(leaders), -1, *self.grid.counts
-            )
-            for pooled in (True, False):
-                frozen = Frozen.at(
-                    self.system, self.layout, self.grid, job.parameters[leaders], shaped, job.times, pooled
-                )
-                ratio = np.broadcast_to(declared / frozen.euler_step(self.grid.spacings, horizon), len(leaders))
-                if (ratio <= 1).all():
-                    break
-            return np.where(ratio <= 1, 1, np.ceil(1.25 * ratio))
+    def _march_euler(self, job: Job, group: int, signals: np.ndarray, step: float) -> None:
+        if on_device := self._on_device(signals, group, (job.times[-1] - job.times[0]) / step):
+            for block, part in on_device:
+                march_euler.function(block, job, part, step, block.states(2))
+            return
+        is_wide = self._is_wide(group)
+        source = numba_source(self.scheme, euler=True, wide=is_wide)
+        blocks = self._blocks(signals, group, source)
 
-        parts = fractions(job.start, members[:, 0])
-        for retry in range(4):
-            hopeless = ~(parts * horizon / declared <= most_steps)
-            job.status[members[hopeless]] = BLEW_UP
-            members, parts = members[~hopeless], parts[~hopeless]
-            job.status[members] = OK
-            for part in np.unique(parts):
-                self._march_euler(job, self._blocks(members[parts == part].ravel(), group), declared / part)
-            # The state may have grown stiffer on the way; only a blow-up that outlasts shorter steps is real.
-            failed = job.status[members[:, 0]] != OK
-            needed = 4 * parts
-            if not failed.all():
-                needed[~failed] = fractions(job.last, members[~failed, 0])
-            again = needed > 1.25 * parts
-            if not again.any() or retry == 3:
-                job.status[members[again]] = BLEW_UP
-                return
-            members, parts = members[again], np.minimum(needed, 16 * parts)[again]
+        def work(share: np.ndarray) -> None:
+            block, states = self._block(source, share.shape[1]), _apart(self.live.size * share.shape[1])
+            if is_wide and self.live.size >= _TILED:
+                march_euler.function(WideBlock(block, self.scheme, self.grid.counts[0]), job, share, step, states)
+            else:
+                march_euler("", block, job, share, step, states)
 
-    def _march_euler(self, job: Job, blocks: np.ndarray, step: float) -> None:
-        def work(share: slice) -> None:
-            arguments = (self._block(blocks.shape[1]), job, blocks[share], step, self._states(2, blocks.shape[1]))
-            march_euler("ftcs", arguments)(*arguments)
+        for_each(work, self._shares(job, blocks))
 
-        for_each(work, self._shares(job, len(blocks)))
+
+def _aligned(size: int) -> np.ndarray:
+    """Zeros that begin on a cache line."""
+    spare = np.zeros(size + 8)
+    return spare[-spare.ctypes.data // 8 % 8 :][:size]
+
+
+def _apart(size: int) -> np.ndarray:
+    """Two states that lie half a page apart. A processor stalls where loads and stores agree in their last 12 bits."""
+    return _aligned(2 * (size + (256 - size) % 512)).reshape(2, -1)
 
 
 def _at_least_one_column(parameters: np.ndarray) -> np.ndarray:

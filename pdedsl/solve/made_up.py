@@ -11,9 +11,11 @@ import sympy as sp
 import xarray as xr
 
 from pdedsl.data.observations import mesh_points
+from pdedsl.data.stream import as_index
 from pdedsl.errors import InputError
 from pdedsl.language.family import Draw, Family
 from pdedsl.lowering.system import System, lower
+from pdedsl.solve.devices import Placement
 from pdedsl.solve.grid import Grid, Sampling, nodes
 from pdedsl.solve.parameters import Layout
 from pdedsl.solve.problem import DEFAULT_TOLERANCE, Problem
@@ -74,7 +76,12 @@ def simulate_signals(
     layout = Layout.of(system, dict.fromkeys(truth.constants, ()) | {name: s.knots for name, s in splines.items()})
     parameters = layout.pack(truth.constants | {name: s.weights for name, s in splines.items()}, truth.count)
     problem = Problem(
-        system, layout, family.time.step, scheme, frozenset(n for n, (_, rough) in tables.items() if rough), device
+        system,
+        layout,
+        family.time.step,
+        scheme,
+        frozenset(n for n, (_, rough) in tables.items() if rough),
+        Placement(device, insists=True),
     )
     makers = [_start_maker(truth, state.name, state.is_complex, layout, parameters, initial) for state in system.states]
 
@@ -89,7 +96,7 @@ def simulate_signals(
     solved = problem.solve(parameters, starts, sampling, tolerance, tuple(len(c) // 2 for c in space))
     error = float(np.max(solved.error, initial=0, where=np.isfinite(solved.error)))
     if np.isnan(solved.error).all():
-        error = problem.grid_error(solved.resolution, parameters, starts, sampling)
+        error = problem.grid_error(solved.resolution, parameters, starts, sampling, solved.solution.values)
     fields = as_fields(system, solved.solution.values.reshape(truth.count, -1, len(sampling.times), *map(len, space)))
     axes = ("signal", "t", *family.axis_names)
     data = xr.Dataset(
@@ -134,9 +141,10 @@ def truth_tables(truth: Truth, data: xr.Dataset, signals: int) -> dict[str, np.n
             low, high = truth.span(argument)
             if argument in truth.family.field_names and len(good):
                 # Of many signals a sample is read, and its range widened to cover the rest.
-                values = data[argument].values[good[:500]]
-                margin = 0.3 * np.ptp(values) * (signals > min(500, truth.count))
-                low, high = values.min() - margin, values.max() + margin
+                values = data[argument].values[as_index(good[:500])]
+                low, high = values.min(), values.max()
+                margin = 0.3 * (high - low) * (signals > min(500, truth.count))
+                low, high = low - margin, high + margin
             count = _TRUTH_COUNT[len(unknown.arguments)]
             tables[f"{name}_{argument}"] = np.linspace(low, high if high > low else low + 1, count)
     return tables

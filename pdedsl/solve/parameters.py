@@ -29,7 +29,7 @@ class Layout:
         stops = np.cumsum([0, *(math.prod(k.count for k in knots) for knots in self.knots.values())]).tolist()
         return {name: slice(stops[k], stops[k + 1]) for k, name in enumerate(self.knots)}
 
-    @property
+    @cached_property
     def size(self) -> int:
         return max((part.stop for part in self.slices.values()), default=0)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import cast, get_args
 
 import numpy as np
@@ -18,11 +18,12 @@ from pdedsl.lowering.closures import is_mirror
 from pdedsl.lowering.spectral import spectral_form
 from pdedsl.lowering.stability import is_dissipative
 from pdedsl.lowering.system import System, as_real
+from pdedsl.solve.devices import CPU, Placement
 from pdedsl.solve.finite import FiniteSolver
 from pdedsl.solve.grid import Grid, Sampling
 from pdedsl.solve.parameters import Layout
 from pdedsl.solve.solution import Resolution, Solution, Stepper
-from pdedsl.solve.steppers.march import BLEW_UP, OK
+from pdedsl.solve.steppers.job import BLEW_UP, OK
 from pdedsl.solve.stiffness import Frozen
 
 DEFAULT_TOLERANCE = 1e-4
@@ -34,6 +35,8 @@ _MOST_COUNT = {1: 8192, 2: 256, 3: 64}
 _MOST_WORK = 2e7
 # Work under this takes a millisecond, which no other stepper's compilation would repay.
 _TRIFLE = 3e6
+# The most points at which a declared grid's error is measured.
+_PROBES = 20_000
 
 # Starts on a grid, as (signal, real state, *grid), for the chosen signals.
 Starts = Callable[[Grid, np.ndarray], np.ndarray]
@@ -71,14 +74,17 @@ class Problem:
     step: float | None = None
     scheme: str | None = None
     rough: frozenset[str] = frozenset()
-    device: str = "cpu"
+    placement: Placement = CPU
 
     @property
     def grid_is_declared(self) -> bool:
         return all(axis.count for axis in self.system.axes)
 
+    def grid(self, counts: tuple[int, ...]) -> Grid:
+        return _grid(self.system.axes, counts)
+
     def solver(self, resolution: Resolution) -> FiniteSolver:
-        return FiniteSolver(self.system, self.layout, resolution, self.rough)
+        return FiniteSolver(self.system, self.layout, resolution, self.rough, self.placement)
 
     def first_counts(self, at_least: tuple[int, ...] = ()) -> tuple[int, ...]:
         axes = self.system.axes
@@ -92,7 +98,7 @@ class Problem:
     ) -> Resolution:
         """The cheapest stable way to solve on this grid."""
         self._check_scheme()
-        grid, horizon = Grid(self.system.axes, counts), float(times[-1] - times[0]) or 1.0
+        grid, horizon = self.grid(counts), float(times[-1] - times[0]) or 1.0
         resolution = Resolution(counts, "ftcs", step=self.step or np.inf, tolerance=tolerance / 30)
         if self.scheme == "ftcs" or (self.step and not self.scheme and is_dissipative(self.system)):
             return resolution if self.step else replace(resolution, step=horizon * min(0.01, 10 * tolerance))
@@ -122,7 +128,7 @@ class Problem:
         """The same grid with the stepper that suits these coefficients, which a fit keeps changing."""
         if self.scheme or resolution.upwind or resolution.stepper in ("ftcs", "exponential"):
             return resolution
-        grid = Grid(self.system.axes, resolution.counts)
+        grid = self.grid(resolution.counts)
         frozen = Frozen.at(self.system, self.layout, grid, parameters, start, times, pooled=True)
         return replace(
             resolution, stepper=self._cheapest(resolution, frozen, grid, float(times[-1] - times[0]) or 1.0, len(times))
@@ -241,12 +247,12 @@ class Problem:
         self, counts: tuple[int, ...], parameters: np.ndarray, starts: Starts, which: np.ndarray, sampling: Sampling,
         tolerance: float, most_steps: int,
     ) -> tuple[Resolution, Solution]:  # fmt: skip
-        grid = Grid(self.system.axes, counts)
+        grid = self.grid(counts)
         start, parameters = starts(grid, which), parameters[which]
         resolution = self.choose(counts, parameters, start, sampling.times, tolerance)
         solution = self.solver(resolution).run(parameters, start, sampling, most_steps=most_steps)
         # A coarse grid or an implicit step can pass over the growth of an ill-posed problem, and look smooth.
-        frozen = partial(Frozen.at, self.system, self.layout, grid, parameters, start, sampling.times)
+        frozen = partial(Frozen.at, self.system, self.layout, grid, parameters, start, sampling.times, least_order=2)
         if len(self.system.states) == 1 and frozen(pooled=True).ill_posed(anywhere=True).any():
             bad = frozen().ill_posed()
             solution.status[bad], solution.values[bad] = BLEW_UP, np.nan
@@ -261,17 +267,23 @@ class Problem:
         other = replace(resolution, counts=counts, step=step, tolerance=resolution.tolerance / ratio**2)
         return other, 1.0 if resolution.stepper == "exponential" else 1 / abs(1 - ratio**-resolution.accuracy)
 
-    def grid_error(self, resolution: Resolution, parameters: np.ndarray, starts: Starts, sampling: Sampling) -> float:
-        """The error of a declared grid and step: the largest among the first few signals."""
-        which = np.arange(min(8, len(parameters)))
+    def grid_error(
+        self, resolution: Resolution, parameters: np.ndarray, starts: Starts, sampling: Sampling, values: np.ndarray
+    ) -> float:
+        """The error of a declared grid and step: the largest among the first few signals, which gave `values`."""
+        which, fields = np.arange(min(8, len(parameters))), self.system.field_parts
         other, factor = self.neighbouring(resolution)
-        solvers = [self.solver(resolution), self.solver(other)]
-        values = [
-            solver.run(parameters[which], starts(solver.grid, which), sampling).values[:, self.system.field_parts]
-            for solver in solvers
-        ]
-        difference = relative_difference(*values)
+        solver = self.solver(other)
+        if sampling.frame is None and len(sampling.points) > _PROBES:
+            some = np.sort(np.random.default_rng(0).choice(len(sampling.points), _PROBES, replace=False))
+            values = values[: len(which)].reshape(len(which), -1, len(sampling.times), len(sampling.points))[..., some]
+            values, sampling = values.reshape(*values.shape[:2], -1), Sampling(sampling.times, sampling.points[some])
+        found = solver.run(parameters[which], starts(solver.grid, which), sampling).values
+        difference = relative_difference(values[: len(which), fields], found[:, fields])
         return factor * float(np.max(difference, initial=0, where=np.isfinite(difference)))
+
+
+_grid = lru_cache(maxsize=64)(Grid)
 
 
 def relative_difference(values: np.ndarray, other: np.ndarray) -> np.ndarray:

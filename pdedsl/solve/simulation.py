@@ -16,7 +16,7 @@ from pdedsl.language.family import Family
 from pdedsl.solve.draws import add_noise, spreads
 from pdedsl.solve.made_up import Initial, simulate_signals, truth_tables, truth_variables
 from pdedsl.solve.problem import DEFAULT_TOLERANCE
-from pdedsl.solve.threads import in_order
+from pdedsl.solve.threads import in_order, one_blas_thread
 from pdedsl.solve.truth import Truth
 
 
@@ -51,7 +51,8 @@ class Simulation:
     def whole(self) -> xr.Dataset:
         """Fields as (signal, t, *axes), with the truth, each signal's status and the solver's account of itself."""
         rows = np.arange(self.count)
-        data = self._solve(rows)
+        with one_blas_thread():
+            data = self._solve(rows)
         leading = slice(stream.leading_signals(self.count, self.values_per_signal))
         std = self._noise_of([{name: values[leading] for name, values in self._fields(data).items()}])
         return self._finish(data, rows, truth_tables(self._truth(rows), data, self.count), std)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
+
+from pdedsl.solve.steppers.job import VALUES
 
 Stepper = Literal["ftcs", "explicit", "chebyshev", "implicit", "exponential"]
 
@@ -25,6 +27,25 @@ class Resolution:
     def __str__(self) -> str:
         space = "spectral" if self.stepper == "exponential" else f"order {self.accuracy}" + " upwind" * self.upwind
         return f"{self.stepper}, {space}, {' x '.join(map(str, self.counts))} nodes"
+
+
+@dataclass(frozen=True)
+class Group:
+    """Signals come in groups of `size`: one, and its changes by about a millionth.
+
+    A group takes the same steps, and they are short enough for its differences to be accurate too. Where those are
+    recorded, each is multiplied by its signal's factor.
+    """
+
+    size: int = 1
+    recording: int = VALUES
+    factors: np.ndarray = field(default_factory=lambda: np.zeros(1))
+
+    def of(self, rows: np.ndarray) -> Group:
+        return self if self.recording == VALUES else replace(self, factors=self.factors[rows])
+
+
+ALONE = Group()
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from pdedsl.codegen.cubic import cubic_weights
+from pdedsl.codegen.jit import entry_point, inlined
+
+# From this many places on, a compiled loop repays loading it.
+_MANY = 20_000
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,8 @@ class Spline:
 
     def __call__(self, *arguments: np.ndarray, orders: tuple[int, ...] = ()) -> np.ndarray:
         orders = orders or (0,) * len(arguments)
+        if len(arguments) == 1 and np.size(arguments[0]) > _MANY and len(self.weights) in (1, len(arguments[0])):
+            return self._on_many(arguments[0], orders[0])
         located = [knots.locate(at, order) for knots, at, order in zip(self.knots, arguments, orders, strict=True)]
         rank = max(1, *map(np.ndim, arguments))
         index = np.arange(len(self.weights)).reshape(-1, *[1] * (rank - 1))
@@ -64,6 +70,28 @@ class Spline:
             factor = math.prod(weights[k] for (_, weights), k in zip(located, corner, strict=True))
             total += factor * flat[index + np.ravel_multi_index(corner, shape)]
         return total
+
+    def _on_many(self, at: np.ndarray, order: int) -> np.ndarray:
+        (knots,), rows = self.knots, np.require(at, float, ["C", "W"]).reshape(len(self.weights), -1)
+        values, weights = np.empty(rows.shape), np.require(self.weights, float, ["C", "W"])
+        _evaluate("", weights, rows, float(knots.low), float(knots.per_unit), order, values)
+        return values.reshape(at.shape)
+
+
+_cubic_weights = inlined(cubic_weights)
+
+
+@entry_point
+def _evaluate(weights: np.ndarray, at: np.ndarray, low: float, per_unit: float, order: int, values: np.ndarray) -> None:
+    top, scale = weights.shape[1] - 3.0, per_unit**order
+    for row in range(len(at)):
+        for k in range(at.shape[1]):
+            position = (at[row, k] - low) * per_unit
+            inside = min(position, top) if position > 0.0 else 0.0
+            first = int(min(inside, top - 1.0))
+            a, b, c, d = _cubic_weights(inside - first, position - inside, order)
+            near = weights[row, first:]
+            values[row, k] = scale * (a * near[0] + b * near[1] + c * near[2] + d * near[3])
 
 
 def apply_along(matrices: Sequence[np.ndarray], values: np.ndarray) -> np.ndarray:

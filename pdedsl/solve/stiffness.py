@@ -35,9 +35,10 @@ class Frozen:
         state: np.ndarray,
         times: np.ndarray,
         pooled: bool = False,
+        least_order: int = 0,
     ) -> Frozen:
         """`pooled` takes all signals as one, which bounds each of them at a fraction of the cost."""
-        couplings = linearise(system)
+        couplings = tuple(coupling for coupling in linearise(system) if sum(coupling.orders) >= least_order)
         values = layout.unpack(parameters, len(grid.axes)) | grid.mesh
         for jet in set().union(*(coupling.value.atoms(Jet) for coupling in couplings)):
             values[jet.name] = state[:, system.parts.index(jet.field)]

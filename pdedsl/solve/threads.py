@@ -7,9 +7,11 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import TypeVar
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
@@ -17,25 +19,69 @@ Answer = TypeVar("Answer")
 
 
 class _Worker(threading.local):
-    # Set in a pool's threads. The pool raises it when its caller has stopped waiting.
-    abandoned: threading.Event | None = None
+    # How many threads this one may use, where a pool has said so.
+    threads = 0
+    # Raised by Ctrl-C or by another thread's failure. It is an array so that compiled loops can watch it.
+    abandoned: np.ndarray | None = None
 
 
 _worker = _Worker()
 
 
-def thread_count() -> int:
-    """OMP_NUM_THREADS if it is set, as for NumPy and torch; otherwise the usable cores. One inside a pool."""
-    setting = "1" if _worker.abandoned else os.environ.get("OMP_NUM_THREADS", "")
+def core_count() -> int:
+    """OMP_NUM_THREADS if it is set, as for NumPy and torch; otherwise the usable cores."""
+    setting = os.environ.get("OMP_NUM_THREADS", "")
     if setting.isdecimal() and int(setting):
         return int(setting)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def stop_if_abandoned() -> None:
-    """Passes Ctrl-C, or another thread's failure, on to this one."""
-    if _worker.abandoned and _worker.abandoned.is_set():
+def thread_count() -> int:
+    return _worker.threads or core_count()
+
+
+@contextmanager
+def _pool(workers: int, threads_each: int) -> Iterator[ThreadPoolExecutor]:
+    is_outermost = _worker.abandoned is None
+    abandoned = np.zeros(1, np.int8) if _worker.abandoned is None else _worker.abandoned
+
+    def join() -> None:
+        _worker.threads, _worker.abandoned = threads_each, abandoned
+
+    pool = ThreadPoolExecutor(workers, "pdedsl", join)
+    try:
+        with one_blas_thread() if is_outermost else nullcontext():
+            yield pool
+    except BaseException:
+        abandoned[0] |= is_outermost
+        raise
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _stop_if_abandoned() -> None:
+    if _worker.abandoned is not None and _worker.abandoned[0]:
         raise KeyboardInterrupt
+
+
+def interruptible(work: Callable[[np.ndarray], None], may_be_long: bool) -> None:
+    """Python hears Ctrl-C only between compiled calls, so a long one runs in a thread and watches the flag it is
+    given.
+    """
+
+    def watched() -> None:
+        work(np.zeros(1, np.int8) if _worker.abandoned is None else _worker.abandoned)
+        _stop_if_abandoned()
+
+    if _worker.abandoned is not None or not may_be_long:
+        return watched()
+    with _pool(1, thread_count()) as pool:
+        return pool.submit(watched).result()
+
+
+def one_blas_thread() -> AbstractContextManager[object]:
+    """BLAS's threads spin for a while after each call, and so take the cores from ours."""
+    return _blas().limit(limits=1)
 
 
 @cache
@@ -48,23 +94,18 @@ def in_order(work: Callable[[Item], Answer], items: Sequence[Item], ahead: int =
     threads = min(thread_count(), len(items))
     if threads < 2:
         for item in items:
-            stop_if_abandoned()
+            _stop_if_abandoned()
             yield work(item)
         return
-    abandoned, pending = threading.Event(), deque[Future[Answer]]()
-    pool = ThreadPoolExecutor(threads, "pdedsl", setattr, (_worker, "abandoned", abandoned))
-    try:
-        # The pool fills the cores, so BLAS's own threads would only compete with it.
-        with _blas().limit(limits=1):
-            for item in items:
-                pending.append(pool.submit(work, item))
-                if len(pending) > threads * ahead:
-                    yield pending.popleft().result()
-            while pending:
+    pending = deque[Future[Answer]]()
+    with _pool(threads, max(1, thread_count() // threads)) as pool:
+        for item in items:
+            _stop_if_abandoned()
+            pending.append(pool.submit(work, item))
+            if len(pending) > threads * ahead:
                 yield pending.popleft().result()
-    finally:
-        abandoned.set()
-        pool.shutdown(cancel_futures=True)
+        while pending:
+            yield pending.popleft().result()
 
 
 def for_each(work: Callable[[Item], object], items: Sequence[Item]) -> None:

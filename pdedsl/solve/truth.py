@@ -182,10 +182,10 @@ class Truth:
                 continue
             (jet,) = jets
             pins[condition.axis] = (*pins.get(condition.axis, ()), (condition.side, len(jet.along)))
-            target = (-condition.residual.xreplace({jet: 0}) / condition.residual.diff(jet)).xreplace(
-                {TIME: self.span("t")[0]}
+            target = (-condition.residual.xreplace({jet: sp.S.Zero}) / condition.residual.diff(jet)).xreplace(
+                {TIME: sp.Float(self.span("t")[0])}
             )
-            target = target.xreplace({plain(condition.axis): self.span(condition.axis)[condition.side]})
+            target = target.xreplace({plain(condition.axis): sp.Float(self.span(condition.axis)[condition.side])})
             if not jet.along and {symbol.name for symbol in target.free_symbols} <= set(self.constants):
                 value = np.broadcast_to(numpy_function((target,))(self.constants)[0], self.count)
                 targets.append((self.family.axis_names.index(condition.axis), condition.side, value))

@@ -22,7 +22,7 @@ def multigrid(stencil: Stencil, signal: int, rhs: np.ndarray, tolerance: float) 
         matrix[1:-1, 1:-1, 4 + 3 * down + right] = weight[signal]
     residual[1:-1, 1:-1] = rhs[0]
     arguments = (matrix, residual, x, float(tolerance))
-    error = _conjugate_gradients("plane", arguments)(*arguments)
+    error = _conjugate_gradients("", *arguments)
     return x[None, 1:-1, 1:-1], error
 
 

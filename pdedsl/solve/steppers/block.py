@@ -1,4 +1,8 @@
-"""A block of signals as the steppers see it, and the calls into a family's kernels."""
+"""A block of signals as the steppers see it, and the operations that they are written in.
+
+The steppers are compiled for a `Block`. They also run as plain Python, on an object that has a method for each
+`operation`: that is how a GPU, or several threads, work on one large block.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.extending import overload
 
-from pdedsl.codegen.jit import OPTIONS, helper
+from pdedsl.codegen.jit import OPTIONS, inlined
 from pdedsl.codegen.kernels import Kernels
 
 
@@ -22,46 +26,76 @@ class Block(NamedTuple):
     zeros: np.ndarray
     # (state, padded node): whether the node evolves, as ghosts and pinned nodes do not.
     live: np.ndarray
-    # (state, lane): the size against which errors are measured.
+    # (state, lane): the size against which errors are measured, and (2, state, lane): the range that gives it.
     scale: np.ndarray
+    seen: np.ndarray
+    # (3, lane)
+    sums: np.ndarray
 
 
-@helper
+def compiled_as(loop: Callable[..., Any], plain: Callable[..., Any], inline: bool = False) -> Callable[..., Any]:
+    """`plain`, for which compiled code runs `loop`."""
+    overload(plain, jit_options={"_nrt": False, "forceinline": inline, **OPTIONS}, strict=False)(lambda *_: loop)
+    return plain
+
+
+def operation(loop: Callable[..., Any]) -> Callable[..., Any]:
+    """Its first argument is a block. From Python, the block's method of the same name runs in its place."""
+    return compiled_as(loop, lambda block, *arguments: getattr(block, loop.__name__)(*arguments), inline=True)
+
+
+def shared(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A function that is written in operations alone, and so runs both ways."""
+    return compiled_as(function, function)
+
+
+@inlined
 def call(kernel: Any, block: Block, u: np.ndarray, base: np.ndarray, out: np.ndarray, dt: float, t: float) -> None:
     fixed, parameters, grid = block.fixed.ctypes.data, block.parameters.ctypes.data, block.grid.ctypes.data
     kernel(u.ctypes.data, base.ctypes.data, out.ctypes.data, dt, t, fixed, parameters, grid)
 
 
-@helper
+@operation
+def prepare(block: Block, dt: float) -> None:
+    """After the parameters have changed, or the step of FTCS, whose kernels fold it into their factors."""
+    call(block.kernels.prepare, block, block.zeros, block.zeros, block.zeros, dt, 0.0)
+
+
+@operation
 def close(block: Block, u: np.ndarray, t: float) -> None:
     call(block.kernels.close, block, u, u, u, 0.0, t)
 
 
-@helper
+@operation
 def advance(block: Block, u: np.ndarray, base: np.ndarray, out: np.ndarray, dt: float, t: float) -> None:
     """out = base + dt * rate(u, t). This sets the ghosts of u, and leaves those of out alone."""
     call(block.kernels.close, block, u, u, u, 0.0, t)
     call(block.kernels.advance, block, u, base, out, dt, t)
 
 
-@helper
-def copy(source: np.ndarray, target: np.ndarray) -> None:
+def _copy(source: np.ndarray, target: np.ndarray) -> None:
     for j in range(len(target)):
         target[j] = source[j]
 
 
-@helper
-def add_scaled(factor: float, source: np.ndarray, target: np.ndarray) -> None:
+def _add_scaled(factor: float, source: np.ndarray, target: np.ndarray) -> None:
     for j in range(len(target)):
         target[j] += factor * source[j]
 
 
-@helper
-def load(block: Block, parameters: np.ndarray, signals: np.ndarray) -> None:
-    for lane in range(len(signals)):
-        copy(parameters[signals[lane]], block.parameters[lane])
-    call(block.kernels.prepare, block, block.zeros, block.zeros, block.zeros, 0.0, 0.0)
+def _combine(target: np.ndarray, f: tuple[float, ...], x: tuple[np.ndarray, ...]) -> None:
+    """target = the sum of four arrays times their factors."""
+    for j in range(len(target)):
+        target[j] = f[0] * x[0][j] + f[1] * x[1][j] + f[2] * x[2][j] + f[3] * x[3][j]
 
+
+def _combine_tensors(target: Any, f: tuple[float, ...], x: tuple[Any, ...]) -> None:
+    target.copy_(x[0]).mul_(f[0]).add_(x[1], alpha=f[1]).add_(x[2], alpha=f[2]).add_(x[3], alpha=f[3])
+
+
+copy = compiled_as(_copy, lambda source, target: target.copy_(source))
+add_scaled = compiled_as(_add_scaled, lambda factor, source, target: target.add_(source, alpha=factor))
+combine = compiled_as(_combine, _combine_tensors)
 
 _ATTEMPTS: dict[type, Callable[..., Any]] = {}
 
@@ -71,11 +105,14 @@ def stepper(workspace: type) -> Callable[[Callable[..., Any]], Callable[..., Any
     return lambda function: _ATTEMPTS.setdefault(workspace, function)
 
 
-def attempt(work, block, u, new, error, t, dt, accepted):  # type: ignore[no-untyped-def]
-    """Writes one step from u, and an estimate of its error. `accepted`: whether u is the last attempt's result."""
-    raise NotImplementedError("only compiled code calls this")
+def attempt(work: Any, *arguments: Any) -> None:
+    """Takes (work, block, u, new, error, t, dt, accepted), and writes one step from u with an estimate of its error.
+
+    `accepted` says whether u is the last attempt's result.
+    """
+    _ATTEMPTS[type(work)](work, *arguments)
 
 
 @overload(attempt, jit_options={"_nrt": False, **OPTIONS}, strict=False)
-def _choose_attempt(work, block, u, new, error, t, dt, accepted):  # type: ignore[no-untyped-def]
+def _choose_attempt(work: Any, *arguments: Any) -> Callable[..., Any]:
     return _ATTEMPTS[work.instance_class]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,8 +28,8 @@ class RungeKutta(NamedTuple):
     slopes: np.ndarray
 
 
-def workspace(size: int, rows: tuple[list[float], ...]) -> RungeKutta:
-    return RungeKutta(np.array([row + [0.0] * (len(rows) - len(row)) for row in rows]), np.zeros((len(rows), size)))
+def workspace(states: Callable[[int], Any], rows: tuple[list[float], ...]) -> RungeKutta:
+    return RungeKutta(np.array([row + [0.0] * (len(rows) - len(row)) for row in rows]), states(len(rows)))
 
 
 @stepper(RungeKutta)

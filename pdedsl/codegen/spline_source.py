@@ -1,0 +1,117 @@
+"""Prints the splines of unknown functions for numba.
+
+Looking a spline up takes loads from scattered places, which do not vectorise. So for a function of one field, each
+cell keeps the cubic of the interval that it is in, and looks up another only when it leaves.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import sympy as sp
+
+from pdedsl.codegen.printer import identifier, indent
+from pdedsl.lowering.stencils import Local
+
+PER_ARGUMENT = 3  # low, intervals per unit, weights
+# The middle of a cell's interval, and the four coefficients around it.
+PER_PIECE = 5
+# Cells are checked this many at a time.
+_RUN = 32
+
+PIECE = '''@jit
+def cubic_piece(parameters, own, knots, argument):
+    """The middle of the interval that holds the argument, and Taylor's coefficients there."""
+    first, low, per_unit, top = own + int(knots[0]), knots[1], knots[2], knots[3] - 3.0
+    middle = np.floor(within((argument - low)*per_unit, -0.5, top + 0.5)) + 0.5
+    inside = within(middle, 0.0, top)
+    interval = np.floor(within(middle, 0.0, top - 1.0))
+    at, f, beyond = first + int(interval), inside - interval, middle - inside
+    return (
+        low + middle/per_unit,
+        weighed(parameters, at, cubic_weights(f, beyond, 0)),
+        weighed(parameters, at, cubic_weights(f, beyond, 1))*per_unit,
+        weighed(parameters, at, cubic_weights(f, beyond, 2))*per_unit**2/2.0,
+        weighed(parameters, at, cubic_weights(f, beyond, 3))*per_unit**3/6.0,
+    )
+
+'''
+HELPERS = """@jit
+def within(value, low, high):
+    value = value if value > low else low
+    return value if value < high else high
+
+
+@jit
+def weighed(parameters, at, w):
+    return w[0]*parameters[at] + w[1]*parameters[at + 1] + w[2]*parameters[at + 2] + w[3]*parameters[at + 3]
+
+"""
+
+
+@dataclass(frozen=True)
+class Piece:
+    """The cubic that each cell keeps of `function` at `argument`, in the arrays `places`."""
+
+    number: int
+    function: str
+    argument: sp.Expr
+    places: tuple[str, ...]
+
+    @property
+    def names(self) -> list[str]:
+        return [f"middle{self.number}", *(f"cubic{self.number}_{k}" for k in range(4))]
+
+    def value(self, order: int) -> sp.Expr:
+        """The function or a derivative, by Horner's rule."""
+        middle, *cubic = (Local(name, real=True) for name in self.names)
+        total = sp.S.Zero
+        for power in reversed(range(order, 4)):
+            total = total * (self.argument - middle) + math.perm(power, order) * cubic[power]
+        return total
+
+    def loads(self) -> list[str]:
+        return [f"{name} = {place}" for name, place in zip(self.names, self.places, strict=True)]
+
+    def bounds(self) -> list[str]:
+        knots, k = identifier("knots", self.function), self.number
+        ends = f"{knots}[1] - half{k}, {knots}[1] + ({knots}[3] - 2.5)/{knots}[2]"
+        return [f"half{k} = 0.5/{knots}[2]", f"least{k}, most{k} = {ends}"]
+
+    def refresh(self, cell: list[str], argument: str) -> list[str]:
+        """For one row. `cell` are the lines that place a cell, and `argument` is the printed argument."""
+        k, cells = self.number, f"for column in range(run, min(run + {_RUN}, width)):"
+        has_left = f"abs(within({argument}, least{k}, most{k}) - {self.places[0]}) > half{k}"
+        knots = identifier("knots", self.function)
+        renew = f"{', '.join(self.places)} = cubic_piece(parameters, int(fixed[column]), {knots}, {argument})"
+        body = ["moved = 0", cells, *indent([*cell, f"moved += {has_left}"]), "if moved:"]
+        body += indent([cells, *indent([*cell, f"if {has_left}:", *indent([renew])])])
+        return [f"for run in range(0, width, {_RUN}):", *indent(body)]
+
+
+def spline_name(name: str, orders: tuple[int, ...]) -> str:
+    return identifier("f" + "".join(map(str, orders)) * any(orders), name)
+
+
+def spline_function(name: str, orders: tuple[int, ...]) -> list[str]:
+    """A function of any number of arguments, looked up directly."""
+    body, value = ["index = 0"], f"weighed(parameters, index{{}}, w{len(orders) - 1})"
+    for k, order in enumerate(orders):
+        low, per_unit, count = (f"knots[{1 + PER_ARGUMENT * k + n}]" for n in range(PER_ARGUMENT))
+        body += [
+            f"position, top, count{k} = (a{k} - {low})*{per_unit}, {count} - 3.0, int({count})",
+            "inside = within(position, 0.0, top)",
+            "interval = np.floor(within(position, 0.0, top - 1.0))",
+            f"w{k} = cubic_weights(inside - interval, position - inside, {order})",
+            f"index = index*count{k} + int(interval)",
+        ]
+    body.append("index += own + int(knots[0])")
+    for k in reversed(range(len(orders) - 1)):
+        stride = "".join(f"*count{later}" for later in range(k + 1, len(orders)))
+        terms = [f"w{k}[{n}]*{value.replace('{}', f' + {n}{stride}{{}}' if n else '{}')}" for n in range(4)]
+        value = f"({' + '.join(terms)})"
+    slopes = "".join(f"*knots[{2 + PER_ARGUMENT * k}]**{order}" for k, order in enumerate(orders) if order)
+    arguments = "".join(f", a{k}" for k in range(len(orders)))
+    header = f"def {spline_name(name, orders)}(parameters, own, knots{arguments}):"
+    return ["@jit", header, *indent([*body, f"return {value.replace('{}', '')}{slopes}"]), "", ""]

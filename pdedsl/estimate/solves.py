@@ -1,0 +1,146 @@
+"""Solves from fitted unknowns, with each signal on the grid that it needs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from pdedsl.data.observations import Observations
+from pdedsl.data.stream import as_index
+from pdedsl.estimate.nuisance import Nuisance
+from pdedsl.solve.finite import FiniteSolver
+from pdedsl.solve.grid import Grid, Sampling
+from pdedsl.solve.problem import Solved
+from pdedsl.solve.solution import ALONE, Group, Resolution
+from pdedsl.solve.steppers.job import OK
+
+# The Jacobian only steers, so it may come from a cheaper solve than the misfit does.
+_JACOBIAN_TOLERANCE = 3e-3
+
+
+class Solves:
+    """`fine` and `coarse` hold each signal's resolution for the misfit and for the Jacobian."""
+
+    def __init__(self, nuisance: Nuisance) -> None:
+        self.nuisance, self.experiment = nuisance, nuisance.experiment
+        self.fine, self.coarse = np.empty((2, len(self.experiment)), object)
+        self._chosen_at, self._tolerance = np.full((len(self.experiment), len(self.experiment.heads)), np.nan), 0.0
+        self._solvers: dict[Resolution, FiniteSolver] = {}
+        self.most_steps = 200_000 + 20 * len(self.experiment.sampling.times)
+
+    def converge(
+        self, unknowns: np.ndarray, which: np.ndarray, tolerance: float, sampling: Sampling | None = None
+    ) -> Solved:
+        """Solves on ever finer grids, up to the tolerance."""
+        return self.experiment.problem.solve(
+            self.nuisance.parameters(unknowns, which),
+            lambda grid, rows: self.nuisance.starts(unknowns[rows], which[rows], grid),
+            sampling or self.experiment.sampling,
+            tolerance,
+            self.fewest_nodes,
+            self.most_steps,
+        )
+
+    def with_boundary(self, whole: Observations, unknowns: np.ndarray, which: np.ndarray) -> tuple[Solves, np.ndarray]:
+        """The same fitted starts under the measured boundary of longer data, which hold the signals `which`."""
+        rows = np.zeros(len(self.experiment), int)
+        rows[which] = np.arange(len(which))
+        longer = Nuisance(replace(self.experiment, data=whole.select_signals(rows)))
+        terms = len(self.experiment.heads) + sum(part.terms for part in self.nuisance.parts)
+        longer.parts, longer.boundaries, longer.size = (
+            self.nuisance.parts,
+            [],
+            self.nuisance.size[:, : terms - len(self.experiment.heads)],
+        )
+        longer.frame_coordinates = self.nuisance.frame_coordinates
+        return Solves(longer), unknowns[:, :terms]
+
+    @property
+    def fewest_nodes(self) -> tuple[int, ...]:
+        """Enough to hold the start's basis."""
+        counts = [part.counts for part in self.nuisance.parts if part.counts] or [
+            (0,) * len(self.experiment.system.axes)
+        ]
+        return tuple(16 * math.ceil(count / 16) for count in np.max(counts, axis=0))
+
+    def choose_grids(self, unknowns: np.ndarray, which: np.ndarray, tolerance: float) -> None:
+        """Sets these signals' resolutions for the misfit and for the Jacobian."""
+        problem, loose = self.experiment.problem, _JACOBIAN_TOLERANCE / (1 + 4 * self.nuisance.is_clean)
+        if problem.grid_is_declared and (problem.step or problem.scheme != "ftcs"):
+            grid = Grid(problem.system.axes, problem.first_counts())
+            parameters, start = self.nuisance.parameters(unknowns, which), self.nuisance.starts(unknowns, which, grid)
+            fine = coarse = [
+                problem.choose(grid.counts, parameters, start, self.experiment.sampling.times, tolerance)
+            ] * len(which)
+        else:
+            solved = self.converge(unknowns, which, tolerance)
+            fine, coarse = solved.first_within(tolerance), solved.first_within(max(loose, tolerance))
+            if (solved.solution.status == OK).all():
+                self.most_steps = max(
+                    2000 + 20 * int(solved.solution.steps.max()), self.most_steps * (len(which) < len(self.fine))
+                )
+        self._chosen_at[which], self._tolerance = unknowns[:, : len(self.experiment.heads)], tolerance
+        loosened = {
+            resolution: replace(resolution, tolerance=max(resolution.tolerance, loose / 100))
+            for resolution in set(coarse)
+        }
+        self.use(which, fine, [loosened[resolution] for resolution in coarse])
+
+    def use(self, which: np.ndarray, fine: Sequence[Resolution], coarse: Sequence[Resolution]) -> None:
+        self.fine[which], self.coarse[which] = fine, coarse
+
+    def follow(self, unknowns: np.ndarray, which: np.ndarray) -> None:
+        """Grids that suited one guess may not resolve another, so they are chosen again after a long move."""
+        heads, chosen_at = self.experiment.heads, self._chosen_at[which]
+        values = unknowns[:, : len(heads)]
+        size = np.maximum(np.minimum(abs(values), abs(chosen_at)), 0.02 * heads.size)
+        moved = (abs(values - chosen_at) > 0.5 * size).any(axis=1)
+        if moved.any() and not self.experiment.problem.grid_is_declared:
+            self.choose_grids(unknowns[moved], which[moved], self._tolerance)
+
+    def solve(
+        self, unknowns: np.ndarray, which: np.ndarray, resolutions: np.ndarray, sampling: Sampling, group: Group = ALONE
+    ) -> np.ndarray:
+        """(row or group, real state, sample), NaN where the solve failed. `resolutions` has one for each signal."""
+        problem, signals, parts = self.experiment.problem, np.unique(which), []
+        # Resolutions are told apart by identity first, since comparing one with each signal's takes long.
+        kinds: dict[int, tuple[Resolution, list[int]]] = {}
+        for signal, resolution in zip(signals.tolist(), resolutions[signals], strict=True):
+            kinds.setdefault(id(resolution), (resolution, []))[1].append(signal)
+        owners: dict[Resolution, list[int]] = {}
+        for resolution, members in kinds.values():
+            owners.setdefault(resolution, []).extend(members)
+        for resolution, members in owners.items():
+            rows = np.arange(len(which)) if len(owners) == 1 else np.flatnonzero(np.isin(which, members))
+            own, leaders = (unknowns[as_index(rows)], which[rows]), slice(None, None, group.size)
+            parameters, start = (
+                self.nuisance.parameters(*own),
+                self.nuisance.starts(*own, problem.grid(resolution.counts)),
+            )
+            resolution = problem.restep(resolution, parameters[leaders], start[leaders], sampling.times)
+            solver = self._solvers.get(resolution) or self._solvers.setdefault(resolution, problem.solver(resolution))
+            values = solver.run(parameters, start, sampling, group.of(rows), self.most_steps).values
+            parts.append((rows[leaders] // group.size, values))
+        if len(parts) == 1:
+            return parts[0][1]
+        values = np.empty((len(which) // group.size, *parts[0][1].shape[1:]))
+        for rows, found in parts:
+            values[rows] = found
+        return values
+
+    def predictions(self, unknowns: np.ndarray, which: np.ndarray, resolutions: np.ndarray | None = None) -> np.ndarray:
+        """(row, observed state, sample)."""
+        values = self.solve(
+            unknowns, which, self.fine if resolutions is None else resolutions, self.experiment.sampling
+        )
+        return values[:, as_index(np.array(self.experiment.observed))]
+
+    def sizes(self, unknowns: np.ndarray, which: np.ndarray) -> np.ndarray:
+        """What counts as a large change of each unknown."""
+        heads = self.experiment.heads
+        return np.concatenate(
+            [np.maximum(0.1 * heads.size, abs(unknowns[:, : len(heads)])), self.nuisance.size[which]], axis=1
+        )

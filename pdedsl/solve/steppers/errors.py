@@ -1,0 +1,104 @@
+"""The size of a step's error, relative to the range that each state has covered."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from pdedsl.solve.steppers.block import Block, operation
+from pdedsl.solve.steppers.job import OK, Job
+
+# The least scale as a share of a state's own size and of the largest state's; the share of its squares that counts.
+FLOORS = (1e-4, 1e-6, 1e-8)
+# Multiples of the golden ratio hold every wave.
+JITTER = 0.6180339887
+
+
+@operation
+def measure(block: Block, u: np.ndarray, afresh: bool) -> None:
+    """Widens each state's range by u. Errors are measured against that range, so an offset does not hide them."""
+    (states, lanes), seen = block.scale.shape, block.seen
+    if afresh:
+        seen[0].fill(np.inf)
+        seen[1].fill(-np.inf)
+    for state in range(states):
+        low, high = seen[0, state], seen[1, state]
+        for node in range(block.live.shape[1]):
+            values = u[(state * block.live.shape[1] + node) * lanes :]
+            for lane in range(lanes):
+                low[lane] = values[lane] if values[lane] < low[lane] else low[lane]
+                high[lane] = values[lane] if values[lane] > high[lane] else high[lane]
+    for lane in range(lanes):
+        largest = 0.0
+        for state in range(states):
+            low, high = seen[0, state], seen[1, state]
+            block.scale[state, lane] = max(high[lane] - low[lane], FLOORS[0] * abs(high[lane]))
+            largest = max(largest, block.scale[state, lane])
+        for state in range(states):
+            block.scale[state, lane] = max(block.scale[state, lane], FLOORS[1] * largest)
+
+
+@operation
+def worst(
+    block: Block,
+    job: Job,
+    signals: np.ndarray,
+    new: np.ndarray,
+    error: np.ndarray,
+    magnify: float,
+    waking: bool,
+) -> tuple[float, int]:
+    """The largest root-mean-square relative error among the lanes that still run, and its lane."""
+    (states, lanes), sums = block.scale.shape, block.sums
+    for lane in range(lanes):
+        sums[0, lane] = 0.0
+    for state in range(states):
+        for lane in range(lanes):
+            sums[1, lane] = sums[2, lane] = 0.0
+        squares, sizes = sums[1], sums[2]
+        for node in range(block.live.shape[1]):
+            if block.live[state, node]:
+                at = (state * block.live.shape[1] + node) * lanes
+                errors, values = error[at:], new[at:]
+                first = errors[0] if magnify > 1.0 else 0.0
+                for lane in range(lanes):
+                    squares[lane] += (first + magnify * (errors[lane] - first)) ** 2
+                    sizes[lane] += values[lane] * values[lane]
+        for lane in range(lanes):
+            # A state that starts at zero has no range yet; its size then stands in.
+            size = block.scale[state, lane] ** 2 * block.live.shape[1] + FLOORS[2] * sizes[lane]
+            # From exact rest no step has a small relative error, so a very short one passes.
+            counts = not (waking and block.scale[state, lane] == 0.0)
+            sums[0, lane] += counts * squares[lane] / (size + 1e-300) + 0.0 * sizes[lane]
+    largest, where = 0.0, -1
+    for lane in range(lanes):
+        value = sums[0, lane] if sums[0, lane] == sums[0, lane] else np.inf
+        if job.status[signals[lane]] == OK and value >= largest:
+            largest, where = value, lane
+    return math.sqrt(largest), where
+
+
+@operation
+def jitter(block: Block, direction: np.ndarray) -> None:
+    """Writes a rough pattern as large as each state's scale."""
+    states, lanes = block.scale.shape
+    for state in range(states):
+        for node in range(state * block.live.shape[1], (state + 1) * block.live.shape[1]):
+            pattern = node * JITTER - math.floor(node * JITTER) - 0.5
+            for lane in range(lanes):
+                direction[node * lanes + lane] = pattern * (block.scale[state, lane] + 1e-30)
+
+
+@operation
+def relative_size(block: Block, direction: np.ndarray) -> float:
+    """The root mean square in units of the scales. What is not finite becomes 0."""
+    (states, lanes), total = block.scale.shape, 0.0
+    for state in range(states):
+        for lane in range(lanes):
+            values, unit = direction[state * block.live.shape[1] * lanes + lane :], block.scale[state, lane] + 1e-30
+            for node in range(block.live.shape[1]):
+                is_usable = block.live[state, node] and abs(values[node * lanes]) < 1e100
+                values[node * lanes] = values[node * lanes] if is_usable else 0.0
+                total += (values[node * lanes] / unit) ** 2
+    return math.sqrt(total / len(direction))
