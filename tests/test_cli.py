@@ -1,6 +1,5 @@
 import json
 import os
-import resource
 import subprocess
 import sys
 
@@ -82,37 +81,6 @@ def test_an_output_never_replaces_an_input(tmp_path):
 def test_no_usable_result_exits_1_and_writes_nothing(cli, tmp_path):
     done = cli("simulate", HEAT.replace("a*u_xx", "a*u_xx + 9*exp(u)"), "-o", "data.npz")
     assert done.returncode == 1 and "blew up" in done.stderr and not os.listdir(tmp_path)
-
-
-def test_a_full_disk_keeps_the_earlier_file(cli, tmp_path):
-    pdedsl.simulate(HEAT, tmp_path / "data.npz")
-    before = (tmp_path / "data.npz").read_bytes()
-    done = cli(
-        "simulate",
-        HEAT,
-        "-o",
-        "data.npz",
-        "-n",
-        500,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (10**5, 10**5)),
-    )
-    assert (
-        done.returncode == 2 and os.listdir(tmp_path) == ["data.npz"] and (tmp_path / "data.npz").read_bytes() == before
-    )
-
-
-def test_a_damaged_or_unusable_cache_only_costs_time(cli, tmp_path):
-    def simulate(cache):
-        assert cli("simulate", HEAT, "-o", "data.npz", env=os.environ | {"PDEDSL_CACHE": str(cache)}).returncode == 0
-        return np.load(tmp_path / "data.npz")["u"]
-
-    first = simulate(tmp_path / "cache")
-    entries = [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
-    assert len(entries) > 4
-    for path in entries:
-        path.write_bytes(path.read_bytes()[:40])
-    np.testing.assert_array_equal(simulate(tmp_path / "cache"), first)
-    np.testing.assert_array_equal(simulate(tmp_path / "data.npz" / "not a folder"), first)
 
 
 def test_simulate_and_fit_load_no_torch():

@@ -63,7 +63,12 @@ def test_equations_are_solved_for_the_time_derivative(text, expected):
         ("u_t = u_xx" + ROD + "u = 0 at x = 0.5", 3, 7, "not an end", "0 to 1"),
         ("u_t = a*u_xx\nsimulate:\n  a ~ unifrom(1, 2)", 3, 7, "unknown distribution", "uniform"),
         ("u_t = u_xx + p\np = q\nq = p", 3, 5, "itself", "circle"),
-        ("u_t = u_xx + u²", 1, 14, "superscript", "u^2"),
+        ("u_t = ∂²u/∂x", 1, 7, "orders", "∂²u/∂x²"),
+        ("u_t = a*uxx - u", 1, 9, "underscore", "u_xx"),
+        ("u_t = u_xx\n0 < x < 10", 2, 3, "unexpected", "x in [0, 10]"),
+        ("u_t = u_xx\nu(x, 0) = 1", 2, 1, "no field", "at t = 0"),
+        ("du/dt = D*d/dx(u)", 1, 1, "no field", "not as du/dt"),
+        ("u_t = u_xx\nx in [0, 9]\nu = 0 at x = inf", 3, 14, "infinite", "far away"),
         ("u_t = u_xx + 1/0", 1, 14, "no finite value", "zero"),
         ("u_t - u_xxt = u_x", 1, 1, "cannot solve", "steady"),
         ("u_xx = 1" + ROD + "u_x = 0 on boundary", 1, 1, "no unique solution", "state a value"),
@@ -146,3 +151,21 @@ def test_statements_may_come_in_any_order():
 @pytest.mark.parametrize("name", catalogue())
 def test_each_catalogue_family_is_complete_as_it_stands(name):
     assert pdedsl.check(name).description["assumed"] == []
+
+
+@pytest.mark.parametrize(
+    "pasted",
+    [
+        "∂u/∂t = ν·∂²u/∂x² − u²",
+        "uₜ = ν × uₓₓ – 1/u⁻²",
+        "\ufeff\tu_t\u00a0= ν*u_xx − (u)²\r\n",
+        "∂u / ∂t = ν*∂²u/∂x∂x - u^2",
+    ],
+)
+def test_text_from_a_paper_reads_as_it_is_typed(pasted):
+    assert pdedsl.check(pasted).family == pdedsl.check("u_t = ν*u_xx - u^2").family
+
+
+def test_the_derivative_of_an_unknown_function_has_a_spelling():
+    stored = pdedsl.check("theta(h)_t = h_xx\nx in [0, 1]\nh = 0 on boundary")
+    assert "theta'(h)" in stored.text and pdedsl.check(stored.text).family.fields == stored.family.fields

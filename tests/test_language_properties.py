@@ -9,12 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pdedsl
-from pdedsl.language.calculus import Apply, pointwise
+from pdedsl.language.calculus import pointwise
 from pdedsl.language.complete import complete
 from pdedsl.language.load import catalogue, load_family
 from pdedsl.language.source import FamilyError
 
-LEAVES = st.sampled_from(["u", "u_x", "u_xx", "v", "a", "b(u)", "k(x)", "x", "t", "0", "1", "2", "0.25", "1e-3", "pi"])
+LEAVES = st.sampled_from(
+    ["u", "u_x", "u_xx", "v", "a", "b(u)", "b'(u)", "p'u(x, u)", "k(x)", "x", "t", "0", "1", "2", "0.25", "1e-3", "pi"]
+)
 WORDS = [
     "u",
     "u_t",
@@ -51,6 +53,10 @@ WORDS = [
     "_x",
     "_t",
     "#",
+    "'",
+    "²",
+    "∂u/∂x",
+    "uₓ",
     "in",
     "on",
     "at",
@@ -137,12 +143,6 @@ def test_a_printed_family_parses_back(text):
         family = complete(load_family(text))
     except FamilyError:
         return
-    if any(
-        sum(call.orders)
-        for formula in (family.fields[0].rate, *(c.residual for c in family.conditions))
-        for call in formula.atoms(Apply)
-    ):
-        return  # b'(u) has no spelling of its own.
     again = load_family(pdedsl.check(text).text)
     assert (again.axes, again.time, again.unknowns, len(again.conditions)) == (
         family.axes,

@@ -10,9 +10,10 @@ import numpy as np
 
 from pdedsl.data.observations import Observations
 from pdedsl.data.write import check_output, write
+from pdedsl.estimate.fitting import GRID_NOTE
 from pdedsl.estimate.results import Result
 from pdedsl.language.family import Family
-from pdedsl.progress import bar
+from pdedsl.progress import bar, log
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -44,6 +45,15 @@ def write_forecast(result: Result, output: OptionalPath) -> None:
     if output is not None and result.usable:
         with bar("forecasting", None):
             write(result.forecast, output)
+    conclude(result, output)
+
+
+def conclude(result: Result, output: OptionalPath) -> None:
+    """Says what only the finished fit could tell."""
+    for note in (note for note in result.notes if note.startswith(GRID_NOTE)):
+        log.info("%s", note)
+    if output is not None and not result.usable:
+        log.warning("no signal has a usable fit, so %s was not written", output)
 
 
 def write_report(path: str | os.PathLike[str], result: Result, family: Family, data: Observations) -> None:

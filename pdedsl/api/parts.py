@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 import xarray as xr
 
-from pdedsl.api.outputs import OptionalPath
+from pdedsl.api.outputs import OptionalPath, conclude
 from pdedsl.data import stream as sizes
 from pdedsl.data.observations import Observations
 from pdedsl.data.stream import Stream, part_ranges
@@ -80,7 +80,9 @@ def answer_in_parts(
 
         return _joined(in_order(one, range(len(parts))), parts)
 
-    return kept[0] if len(parts) == 1 else replace(kept[0], signals=chained(signals), make_forecast=make_forecast)
+    result = kept[0] if len(parts) == 1 else replace(kept[0], signals=chained(signals), make_forecast=make_forecast)
+    conclude(result, output)
+    return result
 
 
 def _joined(datasets: Iterator[xr.Dataset], parts: list[range]) -> xr.Dataset:

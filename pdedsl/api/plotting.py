@@ -13,6 +13,7 @@ from pdedsl.api.outputs import OptionalPath
 from pdedsl.data.read import Source, read
 from pdedsl.data.survey import survey
 from pdedsl.data.write import check_output
+from pdedsl.errors import InputError
 from pdedsl.estimate.alignment import schema_of
 from pdedsl.estimate.results import Result
 from pdedsl.language.load import FamilyLike, load_family
@@ -35,7 +36,10 @@ def plot(
     schema = (
         survey(source, options) if family is None else replace(schema_of(load_family(family)), givens={}, unknowns={})
     )
-    observations = read(source, schema, options)
+    try:
+        observations = read(source, schema, options)
+    except InputError as problem:
+        raise InputError(f"{problem}{'; or let --family name the fields and axes' * (family is None)}") from None
     require(
         0 <= signal < observations.signals, f"--signal {signal}: the data hold signals 0 to {observations.signals - 1}"
     )

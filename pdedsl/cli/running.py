@@ -3,6 +3,7 @@
 import inspect
 import json
 import logging
+import signal
 import sys
 from collections.abc import Callable
 from functools import wraps
@@ -21,6 +22,8 @@ def run(app: typer.Typer) -> None:
     logger.setLevel(logging.ERROR if is_follower() else logging.INFO)
     logger.addHandler(logging.StreamHandler())
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    # A polite kill unwinds as Ctrl-C does, which removes unfinished files.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         app()
     except (PdedslError, MemoryError) as problem:

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import ctypes
 import os
+import platform
 import secrets
 import shutil
 import sys
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import psutil
 
 from pdedsl.errors import InputError
 
@@ -20,7 +24,7 @@ _AT_FDCWD, _RENAME_EXCHANGE, _RENAME_SWAP = -100, 2, 2
 def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yields a sibling to write, which replaces `path` if the block succeeds."""
     target = Path(os.path.realpath(path))
-    draft = _sibling(target, "part", Path(path).suffix)
+    draft = _sibling(target, Path(path).suffix)
     try:
         yield draft
         _flush(draft)
@@ -41,7 +45,7 @@ def atomic_folder(path: str | os.PathLike[str]) -> Iterator[Path]:
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_dir():
         raise InputError(f"{path}: cannot write a folder here, because it is a file")
-    draft = _sibling(target, "part")
+    draft = _sibling(target)
     try:
         draft.mkdir()
         yield draft
@@ -80,9 +84,16 @@ def _replace_in_two_steps(draft: Path, target: Path) -> None:
     shutil.rmtree(old, ignore_errors=True)
 
 
-def _sibling(target: Path, tag: str, suffix: str = "") -> Path:
+def _sibling(target: Path, suffix: str = "") -> Path:
+    """A new draft's path. Drafts of the same output that a killed run on this machine left behind are removed."""
+    prefix = f".{target.stem[:40]}.part-{zlib.crc32(platform.node().encode()):08x}-"
+    with suppress(OSError):
+        for old in (path for path in target.parent.iterdir() if path.name.startswith(prefix)):
+            process = old.name.removeprefix(prefix).partition("-")[0]
+            if process.isdecimal() and not psutil.pid_exists(int(process)):
+                shutil.rmtree(old) if old.is_dir() else old.unlink()
     # Not tempfile, whose files only their owner can read.
-    return target.parent / f".{target.stem[:40]}.{tag}-{secrets.token_hex(4)}{suffix}"
+    return target.parent / f"{prefix}{os.getpid()}-{secrets.token_hex(4)}{suffix}"
 
 
 def _flush(file: Path) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import numpy as np
 import xarray as xr
 
 from pdedsl.data import array_files
+from pdedsl.data.names import TIME_WORD, without_unit
 from pdedsl.data.observations import Schema
 from pdedsl.data.options import ReadOptions
 from pdedsl.data.read import Source, load_with
@@ -27,14 +29,14 @@ def survey(source: Source, options: ReadOptions) -> Schema:
     mapped = dict.fromkeys(link.name for link in options.links() if link.name not in (*_AXES, *_NOT_FIELDS))
     arrays = _arrays(source)
     if arrays is None or mapped:
-        axes = tuple(link.name for link in options.links() if link.name in _AXES)
-        return Schema(
-            tuple(mapped) or _columns(source) or ("u",), tuple(dict.fromkeys(axes)) or ("x",), open_axes=not axes
-        )
+        columns = _columns(source)
+        placed = [link.name for link in options.links() if link.name in _AXES] or columns[0]
+        fields = list(mapped) or columns[1] or ["u"]
+        return Schema(tuple(fields), tuple(dict.fromkeys(placed)) or ("x",), open_axes=not placed)
     numeric = {name: stored for name, stored in arrays.items() if stored.values.dtype.kind in "fciub"}
     largest = max((stored.values.size for stored in numeric.values()), default=0)
     fields = [
-        n for n, stored in numeric.items() if stored.values.size == largest and not n.endswith(("_lower", "_upper"))
+        name for name, stored in numeric.items() if stored.values.size == largest and _could_be_field(name, stored)
     ]
     if not fields:
         raise InputError("the data hold no array of numbers")
@@ -72,16 +74,21 @@ def _arrays(source: Source) -> dict[str, array_files.Stored] | None:
     return None
 
 
-def _columns(source: Source) -> tuple[str, ...]:
-    """The first field of a long table as pdedsl writes it: the column after the coordinates."""
-    names = list(getattr(source, "columns", ()))
+def _could_be_field(name: str, stored: array_files.Stored) -> bool:
+    return name not in _NOT_FIELDS and stored.dims != (name,) and not name.endswith(("_lower", "_upper"))
+
+
+def _columns(source: Source) -> tuple[list[str], list[str]]:
+    """The axes and the first field of a long table. After `signal` and `t` pdedsl writes an axis, whatever its name."""
+    names = list(map(str, getattr(source, "columns", ())))
     if (
         isinstance(source, str | os.PathLike)
         and os.path.isfile(source)
         and Path(source).suffix.lower() in (".csv", ".tsv")
     ):
         with open(source, encoding="utf-8-sig", errors="replace") as file:
-            names = file.readline(10_000).replace("\t", ",").strip().split(",")
-    return (
-        tuple(name for name in names if name not in (*_AXES, *_NOT_FIELDS))[:1] if "t" in names and "x" in names else ()
-    )
+            names = re.split("[,;\t]", file.readline(10_000).strip())
+    names = [without_unit(name.strip()) for name in names]
+    axes = [name for name in _AXES if name in names] or (names[2:3] if names[:2] == ["signal", "t"] else [])
+    others = [name for name in names if name not in (*axes, *_NOT_FIELDS) and not TIME_WORD.match(name)]
+    return axes, others[:1] if axes else []

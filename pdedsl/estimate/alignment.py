@@ -71,6 +71,11 @@ def align(family: Family, data: Observations, measured: bool = True) -> tuple[Fa
     if not keep.any():
         spans = ", ".join(f"{name} in [{low:g}, {high:g}]" for name, (low, high) in extents.items())
         raise InputError(f"no sample lies in the family's domain; the data have {spans}")
+    for axis, column in zip(family.axes, data.points.T, strict=True):
+        is_dwarfed = np.ptp(column) > 50 * (axis.ends[1] - axis.ends[0])
+        if is_dwarfed and not np.ptp(column[data.point[keep]]) and keep.mean() < 0.5:
+            spans = f"from {column.min():g} to {column.max():g}, but the domain is [{axis.ends[0]:g}, {axis.ends[1]:g}]"
+            raise InputError(f"the data have {axis.name} {spans}; the family and the data must use the same units")
     if not keep.all():
         note = f"left out {(~keep).sum():,} of {len(keep):,} samples that lie outside the declared domain"
         data = replace(data.select_samples(keep), notes=(*data.notes, note))

@@ -16,8 +16,8 @@ from pdedsl.estimate.results import Constant, Function
 from pdedsl.estimate.weak import WeakForm, has_weak_form, is_linear
 from pdedsl.estimate.windows import split_if_chaotic
 
-# The most signals of a batch that get the costly search.
-_MOST_SEARCHES = 4
+# Signals that get a costly second try before it is seen whether that helps.
+_FEW = 4
 
 
 @dataclass(frozen=True)
@@ -80,27 +80,51 @@ def best_attempts(experiment: Experiment, knowledge: Knowledge, windows: bool = 
     """Each signal's fit and its row there. A signal that is not fitted well is tried again, with ever less assumed."""
     first, joint = attempt(experiment, knowledge, windows=windows), experiment.heads.shared.any()
     best = [(first, row) for row in range(len(experiment))]
-    free = [unknown.name for unknown in experiment.heads.unknowns]
+
+    def deserving(stage: str) -> list[int]:
+        return [k for k, (fit, row) in enumerate(best) if _deserves(stage, fit, row, knowledge)]
+
+    def retry(stage: str, group: list[int], start: Knowledge = UNTRAINED) -> bool:
+        """Whether it mended a signal."""
+        subset, detail = experiment.select(np.array(group)), 2 if stage in ("richer", "alone") else 1
+        own = {n: k for n, k in choose_knots(subset.family, subset.data, detail).items() if n not in experiment.fixed}
+        fit = attempt(replace(subset, knots={**experiment.knots, **own}), start, detail, stage == "search", windows)
+        old = [best[k][0].rank(best[k][1]) for k in group]
+        wins = [stage == "untrained" or _is_better(fit.rank(row), rank) for row, rank in enumerate(old)]
+        for row, k in enumerate(group):
+            best[k] = (fit, row) if (np.mean(wins) > 0.5 if joint else wins[row]) else best[k]
+        return any(won and fit.rank(row)[0] < old[row][0] for row, won in enumerate(wins))
+
+    def follow_the_others() -> None:
+        """Signals of one family are mostly alike, so those that were fitted well show the rest where to begin."""
+        good = [(fit, row) for fit, row in best if fit.diagnosis.status[row] == "ok" and fit.windows is None]
+        if good and not joint and (wanted := deserving("like the others")):
+            levels = np.median([_levels(fit, row) for fit, row in good], axis=0).tolist()
+            start = Knowledge(propose=lambda subset: np.tile(subset.heads.each(levels), (len(subset), 1)))
+            retry("like the others", wanted, start)
+
     for stage in ("untrained", "richer", "alone", "search"):
-        wanted = [k for k, (fit, row) in enumerate(best) if _deserves(stage, fit, row, knowledge)]
-        if not wanted or (joint and (stage == "alone" or len(wanted) < 0.25 * len(best))):
-            continue
-        wanted = (
-            list(range(len(best))) if joint else wanted[:_MOST_SEARCHES] if stage in ("alone", "search") else wanted
-        )
-        for group in [[k] for k in wanted] if stage == "alone" else [wanted]:
-            subset, detail = experiment.select(np.array(group)), 2 if stage in ("richer", "alone") else 1
-            knots = {n: k for n, k in choose_knots(subset.family, subset.data, detail).items() if n in free}
-            fit = attempt(
-                replace(subset, knots={**experiment.knots, **knots}), UNTRAINED, detail, stage == "search", windows
-            )
-            wins = [
-                stage == "untrained" or _is_better(fit.rank(row), best[k][0].rank(best[k][1]))
-                for row, k in enumerate(group)
-            ]
-            for row, k in enumerate(group):
-                best[k] = (fit, row) if (np.mean(wins) > 0.5 if joint else wins[row]) else best[k]
+        if stage == "richer":
+            follow_the_others()
+        wanted = deserving(stage)
+        if joint and stage != "alone" and len(wanted) >= 0.25 * len(best):
+            retry(stage, list(range(len(best))))
+        elif not joint and wanted and stage in ("untrained", "richer"):
+            retry(stage, wanted)
+        # The costly stages go on for as long as they help.
+        while not joint and wanted and stage in ("alone", "search"):
+            few, rest = wanted[:_FEW], wanted[_FEW:]
+            if not sum(retry(stage, group) for group in ([[k] for k in few] if stage == "alone" else [few])):
+                break
+            follow_the_others()
+            wanted = sorted(set(rest) & set(deserving(stage)))
     return best
+
+
+def _levels(fit: Attempt, row: int) -> list[float]:
+    """Each constant, and the mean of each function."""
+    values = fit.refined.optimum.unknowns[row]
+    return [values[part].mean() for part in fit.refined.experiment.heads.layout.slices.values()]
 
 
 def _deserves(stage: str, fit: Attempt, row: int, knowledge: Knowledge) -> bool:
@@ -111,7 +135,7 @@ def _deserves(stage: str, fit: Attempt, row: int, knowledge: Knowledge) -> bool:
     if stage == "alone":
         return poor and len(experiment) > 1 and fit.windows is None
     share = fit.diagnosis.rms[row] / experiment.spread[row].max()
-    if stage == "search":
+    if stage in ("search", "like the others"):
         # Where unknowns enter linearly, a small misfit is the equation's own and not a wrong minimum.
         is_small = share < 0.1 + 1.5 * experiment.noise[row].max() / experiment.spread[row].max()
         names = tuple(experiment.heads.layout.slices)
@@ -127,3 +151,10 @@ def _deserves(stage: str, fit: Attempt, row: int, knowledge: Knowledge) -> bool:
 def _is_better(new: tuple[int, float], old: tuple[int, float]) -> bool:
     """A clearly smaller residual wins; otherwise a better status does, unless its residual is clearly larger."""
     return new[1] < 0.8 * old[1] or (new[0] < old[0] and new[1] < 1.1 * old[1])
+
+
+def by_attempt(best: list[tuple[Attempt, int]]) -> dict[Attempt, tuple[np.ndarray, np.ndarray]]:
+    groups: dict[Attempt, list[tuple[int, int]]] = {}
+    for number, (fit, row) in enumerate(best):
+        groups.setdefault(fit, []).append((number, row))
+    return {fit: (np.array(pairs)[:, 0], np.array(pairs)[:, 1]) for fit, pairs in groups.items()}

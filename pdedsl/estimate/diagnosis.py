@@ -16,6 +16,12 @@ from pdedsl.estimate.sensitivity import NUDGE, slopes
 
 # No interval claims more than this accuracy of the solution, relative to its spread.
 _LEAST_ERROR = 1e-7
+# A coarse declared grid excuses a pattern up to this share of the data's spread.
+_MOST_EXCUSED = 0.03
+
+_UNRESOLVED = (
+    "the solver's grid did not converge; shrink the domain to what matters, or declare a grid, as in `2000 cells`"
+)
 
 
 @dataclass
@@ -33,6 +39,8 @@ class Diagnosis:
     surprising: np.ndarray
     # The data's own normal equations for the heads.
     reduced: Reduced | None = None
+    # Of a declared grid, relative to the data's spread.
+    grid_error: float = 0.0
 
 
 def diagnose(refined: Refined) -> Diagnosis:
@@ -59,9 +67,9 @@ def diagnose(refined: Refined) -> Diagnosis:
     linked = correlation(
         weighted / np.sqrt((weighted**2).sum(axis=2, keepdims=True) / counts[..., None] + 1e-300), refined.neighbours
     )
-    grid_error = declared_grid_error(refined)
+    result.grid_error = grid_error = declared_grid_error(refined)
     pattern = np.sqrt(linked.pattern * (squares / counts / spread**2).max(axis=1))
-    misfit = pattern > np.maximum(max(SOLVER_LEVEL, grid_error), 3 * refined.error[good])
+    misfit = pattern > np.maximum(np.clip(grid_error, SOLVER_LEVEL, _MOST_EXCUSED), 3 * refined.error[good])
     # A solver's error, ours or the data's, is as correlated as can be, so all of it counts against every coefficient.
     systematic = np.maximum(np.maximum(refined.error[good] / 2, pattern * ~misfit), _LEAST_ERROR)
     effective = variance * linked.inflation[:, None] + counts * (systematic[:, None] * spread) ** 2
@@ -82,7 +90,8 @@ def diagnose(refined: Refined) -> Diagnosis:
         tension += np.einsum(
             "si,si->s", reduced.gradient, times(invert(reduced.matrix + 1e-3 * precision), reduced.gradient)
         )
-        result.surprising[good] = tension > special.chdtri(len(heads), 1e-4)
+        # A wrong prior leaves correlated residuals, which must not excuse it.
+        result.surprising[good] = tension * linked.inflation > special.chdtri(len(heads), 1e-3)
 
     errors = np.sqrt(np.einsum("sii->si", covariance).clip(0))
     vague = is_vague(values, errors, covariance, heads)
@@ -130,7 +139,7 @@ def diagnose(refined: Refined) -> Diagnosis:
         settled = optimum.converged[signal] or result.rms[signal] < SOLVER_LEVEL / 10 * spread[row].min()
         if not settled or refined.error[signal] > max(10 * SOLVER_LEVEL, result.rms[signal] / spread[row].max()):
             status = "not_converged"
-            notes.append("the solver's grid did not converge" if settled else "the fit did not settle")
+            notes.append(_UNRESOLVED if settled else "the fit did not settle")
         # A fit that explains little determines little, but then the misfit is the news.
         if vague[row].any() and not (misfit[row] and pattern[row] > 0.1):
             status = "unidentifiable"

@@ -119,13 +119,18 @@ class Nuisance:
         if self.is_clean or len(spline.knots) > 1:
             return None
         (knots,), place = spline.knots, experiment.problem.layout.slices[name]
-        times = np.linspace(knots.low, knots.high, min(len(experiment.lattice.times), knots.count - 2))
-        series, basis = spline(times[None]), Basis(Axis("t", (knots.low, knots.high)))
+        # The basis runs evenly over the frames, however they are spaced in time.
+        frames = np.sort(experiment.system.direction * experiment.lattice.times)
+        times = np.linspace(0, 1, len(frames))
+        series, basis = spline(frames[None]), Basis(Axis("t", (0.0, 1.0)))
         noise = abs(np.diff(series, min(4, len(times) - 1))).mean(axis=1) * 1.25 / math.sqrt(70)
         count = _with_margin(basis.terms_needed(series, times, noise, _MOST_BOUNDARY_TERMS), 1)
         if count > min(_MOST_BOUNDARY_TERMS, len(times)):
             return None
-        matrix, coarse = basis.with_count(count).matrix(knots.centres).T, basis.with_count(count).matrix(times)
+        from scipy.interpolate import PchipInterpolator
+
+        centres = PchipInterpolator(frames, times)(knots.centres).clip(-0.2, 1.2)
+        matrix, coarse = basis.with_count(count).matrix(centres).T, basis.with_count(count).matrix(times)
         self.known[:, place] = series @ np.linalg.pinv(coarse).T @ matrix
         return place, matrix, 3 * series.std(axis=1) + 10 * noise + 1e-300
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 import json
 import math
 from collections import Counter
@@ -13,7 +14,9 @@ from typing import Any, Literal
 import numpy as np
 import xarray as xr
 
+from pdedsl.errors import InputError
 from pdedsl.estimate.formulas import short_formula
+from pdedsl.language.source import did_you_mean
 from pdedsl.solve.splines import Spline
 from pdedsl.text import Tabular, jsonable
 
@@ -126,6 +129,10 @@ class Result(Tabular):
 
     def values(self, name: str) -> np.ndarray:
         """One coefficient's values, with the signal as the first axis."""
+        if name not in (known := self.signals[0].coefficients):
+            raise InputError(
+                f"there is no coefficient '{name}'; " + did_you_mean(name, known, f"there are {list(known)}")
+            )
         return np.array([signal.coefficients[name].value for signal in self.signals])
 
     def to_json(self) -> dict[str, Any]:
@@ -144,7 +151,10 @@ class Result(Tabular):
         rows = [
             (f"rank {k}", f"{e['family']}: held-out rms {e['held_out_rms']:.3g}") for k, e in enumerate(self.ranking, 1)
         ]
-        for number, signal in enumerate(self.signals[:most]):
+        statuses = [signal.status for signal in self.signals]
+        # Of many signals, those that need a look come first.
+        for number in sorted(heapq.nsmallest(most, range(len(statuses)), key=lambda k: statuses[k] == "ok")):
+            signal = self.signals[number]
             misfit = f", rms misfit {signal.rms_misfit:.3g}" if math.isfinite(signal.rms_misfit) else ""
             rows.append((f"signal {number}", signal.status + misfit))
             for name, entry in signal.coefficients.items():
@@ -156,7 +166,7 @@ class Result(Tabular):
                 )
             rows += [("  note", note) for note in signal.notes]
         if len(self.signals) > most:
-            counts = Counter(signal.status for signal in self.signals).most_common()
+            counts = Counter(statuses).most_common()
             rows.append(
                 (
                     f"all {len(self.signals):,}",

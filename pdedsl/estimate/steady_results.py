@@ -38,12 +38,13 @@ class SteadyResult(Result):
     """`forecast` holds the solutions, their inputs, `residual` and `error_estimate`."""
 
     def rows(self, most: int = 10) -> list[tuple[str, str]]:
-        details = {
-            f"signal {k}": f"; {signal.route}, residual {signal.residual:.1e}, error {signal.error_estimate:.1e}"
-            for k, signal in enumerate(self.signals[:most])
-            if isinstance(signal, SteadySignal)
-        }
-        return [(label, text + details.get(label, "")) for label, text in super().rows(most)]
+        def detail(label: str) -> str:
+            signal = self.signals[int(label.removeprefix("signal "))] if label.startswith("signal ") else None
+            if not isinstance(signal, SteadySignal):
+                return ""
+            return f"; {signal.route}, residual {signal.residual:.1e}, error {signal.error_estimate:.1e}"
+
+        return [(label, text + detail(label)) for label, text in super().rows(most)]
 
 
 def steady_result(problem: SteadyProblem, answer: Answer, notes: tuple[str, ...] = ()) -> SteadyResult:

@@ -10,10 +10,10 @@ import xarray as xr
 
 from pdedsl.estimate.coefficients import describe
 from pdedsl.estimate.experiment import Experiment
-from pdedsl.estimate.fitting import check_horizon
 from pdedsl.estimate.forecast import Horizon
 from pdedsl.estimate.heads import argument_ranges
 from pdedsl.estimate.lazy import Lazy
+from pdedsl.estimate.outlook import check_horizon
 from pdedsl.estimate.results import Constant, Function, Result, Signal
 from pdedsl.solve.grid import Grid, Sampling
 

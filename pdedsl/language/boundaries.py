@@ -158,7 +158,28 @@ class Boundaries:
             raise error(line, f"too few boundary conditions for {where}", hint)
         if not chosen and self._is_singular(field, axis, side):
             return [Condition(field.name, axis.name, side, "regular", self._jet(field, axis, 1), field.span)]
+        if 1 in chosen:
+            self._require_resolved(field, axis, side, chosen[1])
         return [chosen[order] for order in sorted(chosen)]
+
+    def _require_resolved(self, field: Field, axis: Axis, side: int, condition: Condition) -> None:
+        """At a node beside a pole of 1/r, a stated slope would act as a source of the wrong size, or sign."""
+        if axis.centred or not axis.count or self._order(field, axis) != 2:
+            return
+        rates = self._leading_at(field, axis, side, 1) / self._leading_at(field, axis, side, 2)
+        steepness = sp.cancel(rates) * (axis.ends[1] - axis.ends[0]) / (axis.count - 1)
+        varies = coefficient(field.rate, field.name, axis.name, 1).has(axis.symbol)
+        if (
+            varies
+            and steepness.is_number
+            and steepness.is_finite
+            and abs(steepness) > 1
+            and not condition.residual.is_Symbol
+        ):
+            cause = f"{axis.count} points are too few for this slope: the equation changes too fast near this end"
+            raise self.evaluate.source.error(
+                condition.span, cause, f"write `{axis.count} cells`, or leave the grid out"
+            )
 
     def _jet(self, field: Field, axis: Axis, order: int) -> Jet:
         return Jet.of(field.name, [axis.name] * order, self.evaluate.real)

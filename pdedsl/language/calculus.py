@@ -15,6 +15,11 @@ def plain(name: str) -> sp.Symbol:
 TIME = plain("t")
 
 
+def without_deltas(derivative: sp.Expr) -> sp.Expr:
+    """Kinks and jumps contribute nothing to a derivative."""
+    return derivative.replace(sp.DiracDelta, lambda *_: sp.S.Zero)
+
+
 class Jet(sp.Symbol):
     """A field or one of its derivatives at a point. The name holds both: u'x'x is u_xx."""
 
@@ -49,7 +54,7 @@ class Diff(sp.Function):
         if isinstance(inner, Diff) and inner.args[1] == axis:
             return Diff(inner.args[0], axis, inner.args[2] + order)
         if not inner.has(Jet) and not (inner.has(axis) and inner.has(sp.Piecewise, Apply)):
-            return inner.diff(axis, order).replace(sp.DiracDelta, lambda *_: 0)
+            return without_deltas(inner.diff(axis, order))
         return None
 
     def _eval_is_extended_real(self) -> bool | None:
@@ -89,14 +94,15 @@ class Apply(sp.Function):
         return None
 
     def _sympystr(self, printer: sp.StrPrinter) -> str:
-        primes = "'" * sum(self.orders)
+        named = [f"'{argument}" * order for argument, order in zip(self.arguments, self.orders, strict=True)]
+        primes = "".join(named) if len(named) > 1 else "'" * sum(self.orders)
         return f"{self.function}{primes}({', '.join(map(printer._print, self.arguments))})"
 
 
 def total_derivative(expression: sp.Expr, axis: sp.Symbol) -> sp.Expr:
-    """The chain rule on an expression without Diff. Kinks and jumps contribute nothing."""
+    """The chain rule on an expression without Diff."""
     chained = sum(expression.diff(jet) * jet.derived(axis.name) for jet in expression.atoms(Jet))
-    return (expression.diff(axis) + chained).replace(sp.DiracDelta, lambda *_: 0)
+    return without_deltas(expression.diff(axis) + chained)
 
 
 def pointwise(expression: sp.Expr) -> sp.Expr:

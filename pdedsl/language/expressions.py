@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 import math
 import operator
 from collections.abc import Mapping
@@ -13,7 +14,7 @@ from lark import Token, Tree
 
 from pdedsl.language import builtins, limits
 from pdedsl.language.calculus import TIME, Apply, Diff, Jet, derivative_order, plain, pointwise, total_derivative
-from pdedsl.language.names import Definition, Scope, plain_arguments, split_derivative, split_suffix
+from pdedsl.language.names import Definition, Scope, name_tokens, plain_arguments, split_derivative, split_suffix
 from pdedsl.language.source import FamilyError, Source, did_you_mean
 
 Value: TypeAlias = sp.Expr | sp.ImmutableMatrix
@@ -35,6 +36,9 @@ class Evaluator:
         return self._scalar(tree, local or {})
 
     def number(self, tree: Tree, infinite: bool = False) -> float:
+        if not infinite and "inf" not in self.scope.definitions and "inf" in name_tokens([tree]):
+            hint = "a domain is finite: put its end so far away that nothing reaches it"
+            raise self.source.error(tree, "this cannot be infinite", hint)
         value = self.scalar(tree, {"inf": sp.oo} if infinite else {})
         if not (value.is_number and value.is_extended_real):
             raise self.source.error(tree, "expected a real number", "use numbers, pi and names defined as numbers")
@@ -110,11 +114,20 @@ class Evaluator:
 
     def _power(self, tree: Tree, local: Names) -> Value:
         base, exponent = (self._scalar(child, local) for child in tree.children)
+        return self._raise(tree, base, exponent)
+
+    def _raised(self, tree: Tree, local: Names) -> Value:
+        return self._raise(tree, self._scalar(tree.children[0], local), sp.Integer(int(tree.children[1])))
+
+    def _raise(self, tree: Tree, base: sp.Expr, exponent: sp.Expr) -> Value:
         inner = max((abs(p.exp) for p in base.atoms(sp.Pow) if p.exp.is_Rational), default=1)
         if exponent.is_number and abs(complex(exponent)) * inner > limits.EXPONENT:
             raise self.source.error(tree, f"an exponent above {limits.EXPONENT}", "write large numbers as 1e120")
         if base.is_number and exponent.is_number and not exponent.is_Integer:
-            return base.evalf(17) ** exponent.evalf(17)
+            # The nearest double, as an exact number: it prints and parses back unchanged.
+            value = complex(rough := base.evalf(17) ** exponent.evalf(17))
+            is_usable = cmath.isfinite(value) and value
+            return sp.Rational(repr(value.real)) + sp.I * sp.Rational(repr(value.imag)) if is_usable else rough
         return base**exponent
 
     def _derivative(self, tree: Tree, local: Names) -> Value:
@@ -207,6 +220,19 @@ class Evaluator:
             hint = did_you_mean(token, [*builtins.FUNCTIONS, *self.scope.names], f"declare it: unknown {token}(u)")
             raise self.source.error(token, f"unknown function '{token}'", hint)
         return self._builtin(tree, local)
+
+    def _primed(self, tree: Tree, local: Names) -> Value:
+        call, primes = tree.children
+        value, names = self._call(call, local), self.scope.inputs.get(call.children[0], ())
+        along = [name or names[0] for name in primes.split("'")[1:] if name or len(names) == 1]
+        if not isinstance(value, Apply) or len(along) != primes.count("'") or not set(along) <= set(names):
+            hint = "it suits an unknown or given function: b'(u), or p'u(x, u); otherwise write (...)_x"
+            raise self.source.error(primes, "a prime does not belong here", hint)
+        if len(along) > limits.DERIVATIVE_ORDER:
+            raise self.source.error(
+                primes, f"a derivative of order {len(along)}", f"the limit is {limits.DERIVATIVE_ORDER}"
+            )
+        return Apply(value.args[0], *value.arguments, *map(along.count, names))
 
     def _count(self, call: Tree, count: int) -> None:
         if len(call.children) - 1 != count:

@@ -12,6 +12,8 @@ from pdedsl.language.checker import check_family
 from pdedsl.language.family import Family
 from pdedsl.language.source import Source, did_you_mean
 
+_DATA_SUFFIXES = (".csv", ".tsv", ".xlsx", ".npz", ".nc", ".mat", ".h5", ".hdf5", ".pt")
+
 FamilyLike = str | os.PathLike[str] | Family
 
 
@@ -26,7 +28,11 @@ def load_family(family: FamilyLike) -> Family:
 
 
 def find_source(family: str | os.PathLike[str]) -> Source:
+    if not isinstance(family, str | os.PathLike):
+        raise InputError(f"a family is a path, a catalogue name or text, not {type(family).__name__}; it comes first")
     name = os.fspath(family)
+    if os.path.isfile(name) and Path(name).suffix.lower() in _DATA_SUFFIXES:
+        raise InputError(f"{name}: this is a data file, but a family belongs here; the family comes first")
     if os.path.isfile(name):
         try:
             with open(name, encoding="utf-8-sig") as file:

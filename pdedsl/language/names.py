@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -64,6 +65,14 @@ def name_tokens(trees: Iterable[Tree]) -> Iterator[Token]:
 def plain_arguments(call: Tree) -> tuple[str, ...] | None:
     arguments = call.children[1:]
     return tuple(str(a.children[0]) for a in arguments) if all(a.data == "name" for a in arguments) else None
+
+
+def _likely_intent(line: str) -> str:
+    if re.search(r"\bd\w*\s*/\s*d\w", line):
+        return "write derivatives as u_t, u_xx and (D*u_x)_x, not as du/dt"
+    if re.match(r"\w+\(.*\)\s*=", line):
+        return "write a start as `u = 0 at t = 0`, and a boundary condition as `u_x = 0 at x = 1`"
+    return "an equation has a derivative of its own field; a definition has one name on the left"
 
 
 def resolve(source: Source, statements: Statements) -> Scope:
@@ -183,8 +192,9 @@ class _Resolver:
     def take_steady(self, line: Tree) -> None:
         candidates = [name for name in self.differentiated(line, timed=False) if name not in self.equations]
         if not candidates:
-            hint = "an equation has a derivative of its own field; a definition has one name on the left"
-            raise self.source.error(line, "this line has no field of its own", hint)
+            raise self.source.error(
+                line, "this line has no field of its own", _likely_intent(self.source.excerpt(line))
+            )
         self.equations[self.claim(self.likeliest_field(candidates))] = line
 
     def axes(self) -> tuple[tuple[str, ...], bool]:
@@ -211,6 +221,14 @@ class _Resolver:
             raise self.source.error(self.owners["x"], "the family has no space axis", "add one: z in [0, 1]")
         return axes or ("x",), not axes
 
+    def refuse_lost_underscore(self, token: Token, coordinates: set[str]) -> None:
+        """`uxx` is a slip where u is differentiated in space nowhere else."""
+        for field, line in self.equations.items():
+            along = split_suffix(token.removeprefix(field), coordinates - {"t"}) if token.startswith(field) else None
+            if along and token.line == line.meta.line and field not in self.differentiated(line, timed=False):
+                hint = f"write {field}_{''.join(along)}; if it is a coefficient, declare it with `unknown {token}`"
+                raise self.source.error(token, f"'{token}' looks like a derivative without its underscore", hint)
+
     def take_free_names(self, axes: tuple[str, ...]) -> None:
         """In a bare family, each free name is an unknown."""
         local = {definition.body.meta.line: definition.parameters for definition in self.definitions.values()}
@@ -224,6 +242,7 @@ class _Resolver:
                 if known or token in builtins.CONSTANTS or split_derivative(token, coordinates):
                     continue
                 if node.data == "name":
+                    self.refuse_lost_underscore(token, coordinates)
                     self.inputs[self.claim(token)] = ()
                 elif token not in builtins.FUNCTIONS:
                     arguments = plain_arguments(node)

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import sympy as sp
 
-from pdedsl.language.calculus import TIME, Apply, Jet, derivative_order, plain, pointwise
+from pdedsl.language.calculus import TIME, Apply, Jet, derivative_order, plain, pointwise, without_deltas
 from pdedsl.language.family import Axis, Condition, Field, Unknown
 from pdedsl.language.source import Source
 
@@ -20,7 +20,7 @@ def coefficient(rate: sp.Expr, field: str, axis: str, order: int) -> sp.Expr:
     if not jets:
         return sp.S.Zero
     real = sp.Dummy(real=True)
-    return expanded.xreplace({jets[0]: real}).diff(real).xreplace({real: jets[0]}).replace(sp.DiracDelta, lambda *_: 0)
+    return without_deltas(expanded.xreplace({jets[0]: real}).diff(real).xreplace({real: jets[0]}))
 
 
 def sampled_signs(value: sp.Expr, axes: tuple[Axis, ...], unknowns: tuple[Unknown, ...]) -> set[int]:

@@ -24,7 +24,11 @@ class _Spelling(StrPrinter):
         return "exp(1)"
 
     def _print_Rational(self, node: sp.Rational) -> str:
-        return number(node) if 10**15 % node.q == 0 and abs(node.p) < 10**15 else super()._print_Rational(node)
+        return (
+            number(node)
+            if abs(node) < 1e300 and sp.Rational(repr(float(node))) == node
+            else super()._print_Rational(node)
+        )
 
     def _print_Piecewise(self, node: sp.Piecewise) -> str:
         (value, condition), *others = node.args

@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 
 from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedToken
 
-from pdedsl.language import limits
+from pdedsl.language import limits, typography
 from pdedsl.language.source import FamilyError, Source, Span
 
-# One character for one, so that columns stay true.
-_TYPOGRAPHY = str.maketrans("−–—‐×·⋅∗∙÷∕∼\ufeff\u200b", "----*****//~  ")
-_SUPERSCRIPTS = re.compile("[⁰¹²³⁴⁵⁶⁷⁸⁹]+")
 _IN_WORDS = {"NAME": "a name", "NUMBER": "a number", "_NEWLINE": "the end of the line", "ADDITIVE": "an operator"}
 
 
@@ -30,7 +26,7 @@ class Statements:
 @cache
 def _parser() -> Lark:
     grammar = (files("pdedsl.grammar") / "pde.lark").read_text(encoding="utf-8")
-    return Lark(grammar, parser="lalr", propagate_positions=True)
+    return Lark(grammar, parser="lalr", propagate_positions=True, lexer_callbacks=typography.CALLBACKS)
 
 
 def parse(source: Source) -> Statements:
@@ -38,7 +34,7 @@ def parse(source: Source) -> Statements:
         cause = f"the text has {len(source.text):,} characters; the limit is {limits.TEXT_CHARACTERS:,}"
         raise source.error(Span(1, 1), cause, "is this a data file? Tables of values belong in a `given` field")
     try:
-        tree = _parser().parse(source.text.translate(_TYPOGRAPHY) + "\n")
+        tree = _parser().parse(source.text.translate(typography.SIGNS) + "\n")
     except (UnexpectedCharacters, UnexpectedToken) as problem:
         raise _explain(source, problem) from None
     _check_tree(source, tree)
@@ -53,9 +49,12 @@ def _check_tree(source: Source, tree: Tree) -> None:
             if depth > limits.NESTING:
                 cause = f"nested more than {limits.NESTING} levels deep"
                 raise source.error(node, cause, "drop spare brackets, or name a part with a definition")
+            if node.data == "primed":
+                name, primes, *arguments = node.children
+                node.children = [Tree("call", [name, *arguments], node.meta), primes]
             pending.extend((child, depth + 1) for child in node.children)
-        elif node is not None and _SUPERSCRIPTS.search(node):
-            raise source.error(node, f"a superscript in '{node}'", "write powers with ^, as in u^2")
+            if node.data == "partial":
+                raise source.error(node, "the orders above and below differ", "write ∂²u/∂x², or u_xx")
 
 
 def _split_blocks(source: Source, statements: list[Tree]) -> Statements:
@@ -79,11 +78,13 @@ def _split_blocks(source: Source, statements: list[Tree]) -> Statements:
 
 def _explain(source: Source, problem: UnexpectedCharacters | UnexpectedToken) -> FamilyError:
     if isinstance(problem, UnexpectedCharacters):
-        hint = "write derivatives as u_t and u_xx, powers with ^ and products with *"
+        hint = "write derivatives as u_t, u_xx and laplace(u), powers with ^ and products with *"
         return source.error(Span(problem.line, problem.column), f"unexpected character {problem.char!r}", hint)
     token, expected = problem.token, problem.accepts or problem.expected
     span = Span(problem.line, problem.column, len(token))
     line = source.line(span.line).partition("#")[0]
+    if token.type == "RELATION" and "=" not in line.replace("<=", "").replace(">=", ""):
+        return source.error(span, f"unexpected '{token}'", "write a range as x in [0, 10]")
     if token.type == "_NEWLINE":
         if line.count("(") > line.count(")"):
             return source.error(span, "a bracket is not closed", "add ')'; a statement takes one line")

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import sympy as sp
 
 from pdedsl.errors import InputError
-from pdedsl.language.calculus import Jet, derivative_order, pointwise
+from pdedsl.language.calculus import Jet, derivative_order, pointwise, without_deltas
 from pdedsl.language.family import Condition
 from pdedsl.lowering.stencils import HALF, Geometry, Local, Tap, shifted, weights
 from pdedsl.lowering.system import System
@@ -125,7 +125,7 @@ def _solve(residuals: list[sp.Expr], ghosts: list[Local]) -> tuple[Assignments, 
     if not ghosts:
         return (), 0
     vector = sp.Matrix(residuals)
-    jacobian = vector.jacobian(ghosts).replace(sp.DiracDelta, lambda *_: 0)
+    jacobian = without_deltas(vector.jacobian(ghosts))
     linear = not jacobian.has(*ghosts)
     try:
         step = jacobian.LUsolve(vector.xreplace(dict.fromkeys(ghosts, sp.S.Zero)) if linear else vector)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Mapping
 
@@ -10,6 +11,20 @@ import sympy as sp
 
 from pdedsl.language.calculus import Apply, Diff, Jet, additive_terms
 from pdedsl.language.family import Family
+
+
+def _departures(terms: list[sp.Basic]) -> list[tuple[int, int, str]]:
+    """Pairs of terms c*u and -c*level, as in V - E. Together they are as large as the change of u, not as u."""
+    pairs = []
+    for (first, term), (second, other) in itertools.permutations(enumerate(terms), 2):
+        jets = list(term.atoms(Jet))
+        if len(jets) == 1 and not jets[0].along and not other.has(Jet) and not (factor := term / jets[0]).has(Jet):
+            level = -other / factor
+            if (level.is_Symbol or isinstance(level, Apply) or level.is_positive) and not level.has(
+                *factor.free_symbols
+            ):
+                pairs.append((first, second, jets[0].field))
+    return pairs[:1]
 
 
 def natural_sizes(family: Family, sizes: Mapping[str, float], changes: Mapping[str, float]) -> dict[str, float]:
@@ -30,8 +45,13 @@ def natural_sizes(family: Family, sizes: Mapping[str, float], changes: Mapping[s
     def per(*along: str) -> np.ndarray:
         return sum((known(changes.get(name, 1.0)) for name in along), known(1))
 
-    def alike(parts: list[sp.Basic], target: np.ndarray | None = None) -> np.ndarray:
+    def alike(parts: list[sp.Basic], target: np.ndarray | None = None, parts_add: bool = False) -> np.ndarray:
         forms = [size(part) for part in parts if part != 0] or [known(1)]
+        for first, second, field in _departures([part for part in parts if part != 0]) if parts_add else ():
+            balances.append(forms[second] - forms[first])
+            forms[first] = forms[second] = forms[first] + min(
+                per(field) - known(sizes.get(field, 0)), known(1), key=sum
+            )
         plain = [form for form in forms if not form[:-1].any()]
         target = target if target is not None else max(plain, key=lambda form: form[-1]) if plain else forms[0]
         balances.extend(form - target for form in forms)
@@ -63,12 +83,13 @@ def natural_sizes(family: Family, sizes: Mapping[str, float], changes: Mapping[s
                 alike(list(relation.args))
             return alike([value for value, _ in node.args])
         if isinstance(node, sp.Add | sp.Max | sp.Min | sp.Abs | sp.re | sp.im | sp.conjugate):
-            return alike(list(node.args))
+            return alike(list(node.args), parts_add=node.is_Add)
         alike(list(node.args), known(1))
         return known(1)
 
     for field in family.fields:
-        alike(additive_terms(field.rate), per(field.name) - per(*"t" * field.time_order) if field.time_order else None)
+        rate = per(field.name) - per(*"t" * field.time_order) if field.time_order else None
+        alike(additive_terms(field.rate), rate, parts_add=True)
     for condition in family.conditions:
         if condition.kind == "stated":
             size(condition.residual)

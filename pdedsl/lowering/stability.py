@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import sympy as sp
 
-from pdedsl.language.calculus import Jet, pointwise
+from pdedsl.language.calculus import Jet, pointwise, without_deltas
 from pdedsl.lowering.system import System, as_real
 
 
@@ -29,7 +29,7 @@ def linearise(system: System) -> tuple[Coupling, ...]:
         rate = pointwise(state.rate)
         for jet in sorted(rate.atoms(Jet), key=str):
             orders = tuple(jet.along.count(axis.name) for axis in system.axes)
-            value = rate.diff(jet).replace(sp.DiracDelta, lambda *_: 0)
+            value = without_deltas(rate.diff(jet))
             # Curvatures of a rough state say little about stability, and cost the most to estimate.
             value = value.xreplace({other: sp.S.Zero for other in value.atoms(Jet) if len(other.along) > 1})
             if value != 0:

@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 
 import sympy as sp
 
-from pdedsl.language.calculus import TIME, Apply, Diff, Jet, derivative_order, plain, total_derivative
+from pdedsl.language.calculus import TIME, Apply, Diff, Jet, derivative_order, plain, total_derivative, without_deltas
 from pdedsl.language.equations import name_velocities
 from pdedsl.language.family import Axis, Condition, Family
 
@@ -89,7 +89,7 @@ def _lower(family: Family, replacements: tuple[tuple[str, sp.Expr], ...]) -> Sys
                 symbols = [Jet.of(name) if name in is_complex else plain(name) for name in arguments[call.function]]
                 value = formulas[call.function]
                 for symbol, order in zip(symbols, call.orders, strict=True):
-                    value = value.diff(symbol, order).replace(sp.DiracDelta, lambda *_: 0)
+                    value = without_deltas(value.diff(symbol, order))
                 formula = formula.xreplace({call: value})
         jets = {jet: Jet.of(jet.field, jet.along, not is_complex[jet.field]) for jet in formula.atoms(Jet)}
         return formula.xreplace(jets | {TIME: direction * TIME})

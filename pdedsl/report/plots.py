@@ -26,6 +26,8 @@ def data_figure(data: Observations, signal: int) -> Figure:
             draw_samples(own[0], data, values[signal], name, limits)
         for k, frame in enumerate(frames):
             _draw_frame(own[-1 if len(data.axes) == 1 else k], data, name, signal, frame, limits)
+    if data.signals > 1:
+        figure.suptitle(f"signal {signal} of {data.signals:,}")
     return figure
 
 

@@ -165,11 +165,13 @@ class Problem:
 
     def is_smooth(self) -> bool:
         """Whether order 4 is safe: no jumps or fronts, and no flux whose conservation rests on order 2."""
-        system = as_real(self.system)
+        system, coordinates = as_real(self.system), [axis.symbol for axis in self.system.axes]
         for state in system.states:
             roots = [p for p in state.rate.atoms(sp.Pow) if p.base.has(Jet) and not p.exp.is_integer]
             degenerate = any(map(_vanishes, state.rate.atoms(Diff)))
-            if self.rough or roots or degenerate or state.rate.has(sp.Piecewise, sp.Max, sp.Min):
+            # Near the pole of a factor such as 1/r, order 2 still conserves the flux, and order 4 is far off.
+            poles = [p for p in state.rate.atoms(sp.Pow) if p.exp.is_negative and p.base in coordinates]
+            if self.rough or roots or poles or degenerate or state.rate.has(sp.Piecewise, sp.Max, sp.Min):
                 return False
         names = [axis.name for axis in system.axes]
         for condition in system.conditions:

@@ -9,6 +9,8 @@ import numpy as np
 from pdedsl.language.family import Axis
 from pdedsl.solve.splines import Knots, Spline, apply_along
 
+_MOST_KNOTS = 20_000
+
 
 def is_uniform(coordinates: np.ndarray, tolerance: float = 1e-4) -> bool:
     gaps = np.diff(coordinates)
@@ -73,6 +75,11 @@ def _tabulate(values: np.ndarray, coordinates: Sequence[np.ndarray], cubic: bool
         if len(at) == 1:
             values, at = np.repeat(values, 2, axis=position), np.append(at, at + max(1.0, abs(at[0])))
         intervals = (len(at) - 1) * (1 if cubic and is_uniform(at) else 4)
+        if not is_uniform(at):
+            # The knots are even, so they must be as close as the closest samples, which a log spacing crowds together.
+            intervals = max(
+                intervals, int(min(2 * np.ptp(at) / np.diff(at).min(), _MOST_KNOTS ** (1 / len(coordinates))))
+            )
         all_knots.append(Knots(float(at[0]), float(at[-1]), intervals + 3))
         degree = min(3 if cubic else 1, len(at) - 1)
         spline = make_interp_spline((at - at[0]) * all_knots[-1].per_unit, values, degree, axis=position)

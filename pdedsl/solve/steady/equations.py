@@ -12,7 +12,7 @@ import sympy as sp
 
 from pdedsl.codegen.numpy_source import numpy_function
 from pdedsl.errors import InputError
-from pdedsl.language.calculus import Apply, Jet
+from pdedsl.language.calculus import Apply, Jet, without_deltas
 from pdedsl.language.family import Family
 from pdedsl.language.posedness import coefficient
 from pdedsl.lowering.closures import Closure
@@ -226,7 +226,7 @@ def _taps(formulas: tuple[sp.Expr, ...]) -> tuple[Tap, ...]:
 @lru_cache(maxsize=256)
 def _slopes(formulas: tuple[tuple[Any, sp.Expr], ...]) -> dict[tuple[Any, Tap], sp.Expr]:
     pairs = [(key, tap, formula) for key, formula in formulas for tap in _taps((formula,))]
-    return {(key, tap): formula.diff(tap).replace(sp.DiracDelta, lambda *_: 0) for key, tap, formula in pairs}
+    return {(key, tap): without_deltas(formula.diff(tap)) for key, tap, formula in pairs}
 
 
 @lru_cache(maxsize=256)
