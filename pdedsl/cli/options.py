@@ -1,39 +1,74 @@
-"""Arguments and options that several commands take."""
+"""Options that several commands take. Each reaches the Python function as the keyword of the same name."""
 
-from typing import Annotated
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
 
-from typer import Argument, Option
+from click import Context, Parameter, option
 
-Family = Annotated[str, Argument(help="A .pde file, a name from `pdedsl families`, or the text itself.")]
-Model = Annotated[str, Argument(help="A folder that `pdedsl train` wrote.")]
-Data = Annotated[str, Argument(help="A data file; its extension sets the format.")]
-OptionalData = Annotated[str | None, Option("--data", help="Signals to train on.  [default: simulated]")]
-Json = Annotated[bool, Option("--json", help="Put one JSON object on stdout.")]
-Seed = Annotated[int, Option(help="The same seed gives the same result.")]
-Noise = Annotated[float, Option(help="Simulated noise, as a share of the data's standard deviation.")]
-Until = Annotated[float | None, Option(help="The last time to solve for.")]
-Scheme = Annotated[str | None, Option(help="ftcs, explicit, chebyshev, implicit, exponential or upwind.")]
-Tolerance = Annotated[float | None, Option("--tol", help="The relative error that the solver aims at.")]
-Context = Annotated[float, Option(help="The share of frames that the estimator sees.")]
-TrainingSignals = Annotated[int | None, Option("-n", help="How many training signals.")]
-Epochs = Annotated[int | None, Option(help="The most epochs.")]
-Minutes = Annotated[float | None, Option(help="The most minutes for the network.")]
-Network = Annotated[
-    list[str] | None, Option(help="Published methods: alpha=0.5, estimator_width=1024, ... Repeatable.")
-]
-Device = Annotated[str, Option(help="Where networks and large solves run: auto, cpu or cuda.")]
-Forecast = Annotated[str | None, Option("-o", "--output", help="Write the forecast and its intervals to this file.")]
-Report = Annotated[str | None, Option(help="Write one HTML page.")]
-Refine = Annotated[bool, Option(help="Refine the network's answer through the solver.")]
-SensorOffsets = Annotated[bool, Option("--sensor-offsets", help="Fit one offset for each sensor.")]
+from pdedsl.errors import InputError
 
-READING = {
-    "map": Annotated[list[str] | None, Option("--map", help="u=usol, T@3=sensor_0 or t=#2. Repeatable.")],
-    "axes": Annotated[str | None, Option(help="The order of an array's axes, as in t,x.")],
-    "time_unit": Annotated[str | None, Option(help="What dates become: s, min, h, d or yr.")],
-    "sheet": Annotated[str | None, Option(help="The sheet of a workbook.")],
-    "rows": Annotated[str | None, Option(help="The lines to read, as in 2-39.")],
-    "std": Annotated[list[str] | None, Option(help="Standard deviations: a number, a column or lines. Repeatable.")],
-    "dates": Annotated[str | None, Option(help="day-first or month-first.")],
-    "decimal": Annotated[str | None, Option(help="point or comma.")],
-}
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def together(*options: Decorator) -> Decorator:
+    return lambda command: reduce(lambda so_far, add: add(so_far), reversed(options), command)
+
+
+def key_values(_: Context, parameter: Parameter, entries: tuple[str, ...]) -> dict[str, float]:
+    values = {}
+    for entry in (part for text in entries for part in text.split(",")):
+        name, _sign, value = entry.partition("=")
+        try:
+            values[name.strip()] = float(value)
+        except ValueError:
+            raise InputError(f"{parameter.opts[0]} {entry}: write a name and a number, as in a=1.5") from None
+    return values
+
+
+def numbers(_: Context, parameter: Parameter, text: str | None) -> list[float]:
+    try:
+        return [float(part) for part in text.split(",")] if text else []
+    except ValueError:
+        raise InputError(f"{parameter.opts[0]} {text}: write numbers with commas between them") from None
+
+
+json = option("--json", is_flag=True, help="Put one JSON object on stdout.")
+seed = option("--seed", default=0, help="The same seed gives the same result.")
+noise = option("--noise", default=0.0, help="Simulated noise, as a share of the data's standard deviation.")
+until = option("--until", type=float, help="The last time to solve for.")
+scheme = option("--scheme", help="ftcs, explicit, chebyshev, implicit, exponential or upwind.")
+tolerance = option("--tol", type=float, help="The relative error that the solver aims at.")
+device = option("--device", default="auto", help="Where networks and large solves run: auto, cpu or cuda.")
+report = option("--report", help="Write one HTML page.")
+refine = option("--refine/--no-refine", default=True, help="Refine the network's answer through the solver.")
+
+forecasting = together(
+    until,
+    option("-o", "--output", help="Write the forecast and its intervals to this file."),
+    report,
+    option("--sensor-offsets", is_flag=True, help="Fit one offset for each sensor."),
+    scheme,
+)
+training = together(
+    option("--data", help="Signals to train on.  [default: simulated]"),
+    option("--context", default=0.2, help="The share of frames that the estimator sees, between 0 and 1."),
+    option("-n", type=int, help="How many training signals."),
+    noise,
+    seed,
+    option("--epochs", type=int, help="The most epochs."),
+    option("--minutes", type=float, help="The most minutes for the network."),
+    option("--network", multiple=True, callback=key_values, help="Published methods: alpha=0.5, ... Repeatable."),
+    device,
+)
+reading = together(
+    option("--map", multiple=True, help="u=usol, T@3=sensor_0 or t=#2. Repeatable."),
+    option("--axes", help="The order of an array's axes, as in t,x."),
+    option("--time-unit", help="What dates become: s, min, h, d or yr."),
+    option("--sheet", help="The sheet of a workbook."),
+    option("--rows", help="The lines to read, as in 2-39."),
+    option("--std", multiple=True, help="Standard deviations: a number, a column or lines. Repeatable."),
+    option("--dates", help="day-first or month-first."),
+    option("--decimal", help="point or comma."),
+    json,
+)

@@ -1,39 +1,39 @@
-"""Output, exit status and option parsing that all commands share."""
+"""Output and exit status, for all commands."""
 
-import inspect
+import gc
 import json
 import logging
 import signal
 import sys
-from collections.abc import Callable
-from functools import wraps
 from typing import Any
 
-import typer
+import click
 
-from pdedsl.cli.options import READING
-from pdedsl.errors import InputError, PdedslError
+from pdedsl.errors import PdedslError
 from pdedsl.progress import is_follower
 from pdedsl.text import as_text, jsonable
 
 
-def run(app: typer.Typer) -> None:
+def run(app: click.Group) -> None:
     logger = logging.getLogger("pdedsl")
     logger.setLevel(logging.ERROR if is_follower() else logging.INFO)
     logger.addHandler(logging.StreamHandler())
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     # A polite kill unwinds as Ctrl-C does, which removes unfinished files.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, lambda number, _: sys.exit(128 + number))
+    # The libraries make a million objects as they load, and searching those for garbage takes a fifth of the time.
+    gc.set_threshold(100_000)
     try:
-        app()
+        app(prog_name="pdedsl")
     except (PdedslError, MemoryError) as problem:
-        message = (
-            str(problem) if isinstance(problem, PdedslError) else "out of memory; use fewer signals, frames or nodes"
-        )
+        message = problem if isinstance(problem, PdedslError) else "out of memory; use fewer signals, frames or nodes"
         print(f"error: {message}", file=sys.stderr)
-        if "--json" in sys.argv:
-            print(json.dumps({"error": message}))
+        if "--json" in sys.argv and not is_follower():
+            print(json.dumps({"error": str(message)}))
         sys.exit(getattr(problem, "exit_status", 1))
+    finally:
+        gc.freeze()
 
 
 def emit(result: Any, as_json: bool, usable: bool = True) -> None:
@@ -47,39 +47,4 @@ def emit(result: Any, as_json: bool, usable: bool = True) -> None:
     else:
         print(as_text(result) if isinstance(result, list) else result)
     if not usable:
-        raise typer.Exit(1)
-
-
-def with_reading(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command the options for reading data, in place of its `**reading`."""
-
-    @wraps(command)
-    def wrapped(**options: object) -> None:
-        command(**{name: value for name, value in options.items() if name not in READING or value})
-
-    own = list(inspect.signature(command).parameters.values())[:-1]
-    added = [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
-        for name, kind in READING.items()
-    ]
-    wrapped.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
-    wrapped.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *added)}
-    return wrapped
-
-
-def key_values(option: str, entries: list[str] | None) -> dict[str, float]:
-    values = {}
-    for entry in (part for text in entries or () for part in text.split(",")):
-        name, _, value = entry.partition("=")
-        try:
-            values[name.strip()] = float(value)
-        except ValueError:
-            raise InputError(f"{option} {entry}: write a name and a number, as in a=1.5") from None
-    return values
-
-
-def numbers(option: str, text: str) -> list[float]:
-    try:
-        return [float(part) for part in text.split(",")]
-    except ValueError:
-        raise InputError(f"{option} {text}: write numbers with commas between them") from None
+        sys.exit(1)
