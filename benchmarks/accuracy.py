@@ -9,10 +9,10 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-import reference
 from scipy.io import loadmat
 
 import pdedsl
+import reference
 from pdedsl.api.splitting import split_data
 from pdedsl.api.training import train_method
 from pdedsl.estimate.attempts import first_guess

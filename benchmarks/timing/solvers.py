@@ -1,4 +1,4 @@
-"""A stiff, a dispersive and a 2-D case at equal error. `speed.py solvers` runs this.
+"""A stiff, a dispersive and a 2-D case at equal error.
 
 Each side gets its cheapest grid and step that reach the error, and neither is charged for that search. pdedsl is
 also timed with default settings, which include its own search. Explicit differences need steps of order dx^4 on the
@@ -17,7 +17,9 @@ from pdedsl.lowering.system import lower
 from pdedsl.solve.grid import Grid, Sampling
 from pdedsl.solve.parameters import Layout
 from pdedsl.solve.problem import Problem
+from timing import seconds, show
 
+jax.config.update("jax_enable_x64", True)
 devito.configuration["log-level"] = "ERROR"
 ERROR, FRAMES, SIGNALS = 1e-4, 20, 64
 COUNTS = (48, 64, 96, 128, 192, 256)
@@ -129,11 +131,11 @@ def exponax_on(stepper, start, steps):
     return lambda: np.asarray(run(start[:, None]))[:, :, 0]
 
 
-def fastest(runs, seconds):
+def fastest(runs):
     return min((seconds(run), str(settings)) for settings, run in runs)
 
 
-def periodic(name, seconds, show):
+def periodic(name):
     equation, length, duration, scale, amplitude, linear, rest = CASES[name]
     text, times = f"{equation}\nx in [0, {length}]\nperiodic x\n", np.linspace(0, duration, FRAMES + 1)
     numbers = 2 * np.pi * fft.rfftfreq(256, length / 256)
@@ -164,7 +166,7 @@ def periodic(name, seconds, show):
         peers += first_accurate(
             ((f"Devito {n, k}", devito_kdv(on(n), length, interval / k, k)) for n, k in stable.items()), truth, read
         )
-    ours, timed = fastest(mine, seconds)[0], {label: seconds(run, 1) for label, run in peers}
+    ours, timed = fastest(mine)[0], {label: seconds(run, 1) for label, run in peers}
     for label, theirs in timed.items():
         show(f"{name}, {SIGNALS} signals of {count} nodes", ours, label, theirs)
     data = {"u": on(count)[:, None], "x": np.arange(count) * length / count, "t": times[:1]}
@@ -172,7 +174,7 @@ def periodic(name, seconds, show):
     show("  with default settings", default, "the fastest peer", min(timed.values()))
 
 
-def plane(seconds, show):
+def plane():
     """Fisher-KPP in a square whose walls let nothing through. exponax runs its periodic mirror image."""
     import pde
     from devito import Eq, Operator, TimeFunction
@@ -243,15 +245,15 @@ def plane(seconds, show):
     peers = first_accurate(((f"exponax {n, k}", mirrored(n, k)) for n in counts[:3] for k in (1, 2)), truth, read)
     peers += first_accurate(((f"Devito {n, k}", devito_run(n, k)) for n in counts[2:5] for k in (4, 8)), truth, read)
     peers += first_accurate(((f"py-pde {n}", py_pde(n)) for n in counts[-2:]), truth, read)
-    ours, settings = fastest(mine, seconds)
+    ours, settings = fastest(mine)
     for peer in peers:
         show(f"2-D, Fisher-KPP ({settings})", ours, peer[0], seconds(peer[1]))
     start = " + ".join(f"{modes[i, j]}*cos({i}*pi*x/2)*cos({j}*pi*y/2)" for i in range(8) for j in range(8))
     default = seconds(lambda: pdedsl.simulate(text + f"t in [0, 4], {FRAMES + 1} frames\nu = {start} at t = 0"))
-    show("  with default settings", default, "the fastest peer", fastest(peers, seconds)[0])
+    show("  with default settings", default, "the fastest peer", fastest(peers)[0])
 
 
-def main(seconds, show):
+if __name__ == "__main__":
     for name in CASES:
-        periodic(name, seconds, show)
-    plane(seconds, show)
+        periodic(name)
+    plane()
