@@ -118,3 +118,11 @@ def test_names_that_python_or_the_kernels_use_are_plain_names(field, constant):
     np.testing.assert_allclose(
         pdedsl.kernels(family).rhs({field: start}, 0, {constant: 0.5})[field], -0.5 * start, atol=1e-3
     )
+
+
+def test_the_residual_is_one_graph_for_torch_compile():
+    kernels, u = pdedsl.kernels("burgers"), torch.rand(3, 5, 40, dtype=torch.float64)
+    arguments = ({"u": u}, 0.05 * torch.arange(5.0), {"a": torch.rand(3), "b": torch.sin})
+    traced = torch.compile(kernels.residual, fullgraph=True, backend="eager")
+    torch.testing.assert_close(traced(*arguments), kernels.residual(*arguments))
+    assert pdedsl.kernels("burgers", fused=True).residual is not kernels.residual

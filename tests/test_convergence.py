@@ -293,3 +293,14 @@ def test_a_start_may_come_from_data_with_no_time():
 def test_coefficients_that_make_the_equation_ill_posed_give_no_data():
     family = "u_t = (a - 1)*u_xx\nx in [0, 1], 8 cells\nt in [0, 1], step 0.01\nu = 0 on boundary"
     assert pdedsl.simulate(family, set={"a": 0.99})["signal_status"].item() == "blew_up"
+
+
+def test_a_sharp_signal_in_the_batch_leaves_the_others_as_they_are():
+    """It turns on upwinding for all, but that adds nothing where diffusion resolves the flow."""
+    family = "u_t = a*u_xx - u_x\nx in [0, 1], 40 cells\nt in [0, 0.3], 4 frames\nu = 0 on boundary\n"
+    family += "u = sin(pi*x) at t = 0\nsimulate:\n  a ~ loguniform(0.002, 0.2)"
+    batch = pdedsl.simulate(family, n=12)
+    smooth = int(batch["a"].argmax("signal"))
+    alone = pdedsl.simulate(family, set={"a": batch["a"].values[smooth]})
+    assert "upwind" in batch.attrs["solver"] and "upwind" not in alone.attrs["solver"]
+    np.testing.assert_allclose(batch["u"][smooth], alone["u"][0], atol=3e-4)

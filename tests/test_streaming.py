@@ -19,16 +19,16 @@ def in_parts(monkeypatch):
     """Call it to shrink the parts. It gives the number of values in each read from a file."""
 
     def shrink(part=40_000, whole=100_000):
-        reads, load = [], large_files.load_some
+        reads, load = [], large_files.LargeFile.read
 
-        def counted(path, pick):
-            arrays = load(path, pick)
+        def counted(file, pick):
+            arrays = load(file, pick)
             reads.append(max(stored.values.size for stored in arrays.values()))
             return arrays
 
         monkeypatch.setattr(stream, "PART_VALUES", part)
         monkeypatch.setattr(stream, "WHOLE_VALUES", whole)
-        monkeypatch.setattr(large_files, "load_some", counted)
+        monkeypatch.setattr(large_files.LargeFile, "read", counted)
         return reads
 
     return shrink

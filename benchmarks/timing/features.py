@@ -30,10 +30,10 @@ def jobs(k):
         *[("", "check", [RIVER], {}), ("", "show", [RIVER, "solver"], {})] * (k == 1),
         (f"river, {1000 * k:,} signals", "simulate", [RIVER], {"output": "river.nc", "n": 1000 * k, **noisy}),
         (
-            f"river to t = 0.6, {1000 * k:,}",
+            f"river to t = 0.6, {200 * k:,}",
             "simulate",
             [RIVER],
-            {"output": "early.npz", "n": 1000 * k, "until": 0.6, **noisy},
+            {"output": "early.npz", "n": 200 * k, "until": 0.6, **noisy},
         ),
         (f"thin film, {k} to CSV", "simulate", [FILM], {"output": "film.csv", "n": k, **noisy}),
         (f"plate, {k}", "simulate", [PLATE], {"output": "plate.nc", "n": k, **noisy}),
@@ -47,22 +47,22 @@ def jobs(k):
             [AQUIFER],
             {"data": "aquifer.nc", "output": "aquifer.model", "epochs": 2},
         ),
-        (f"river, {1000 * k:,}", "predict", ["river.model", "early.npz"], {"output": "forecast.nc"}),
+        (f"river, {200 * k:,}", "predict", ["river.model", "early.npz"], {"output": "forecast.nc"}),
         (f"aquifer, {100 * k:,}", "predict", ["aquifer.model", "aquifer.nc"], {"output": "heads.nc"}),
-        (f"river, {1000 * k:,}", "evaluate", ["river.model", "river.nc"], {}),
+        (f"river to t = 0.6, {200 * k:,}", "evaluate", ["river.model", "early.npz"], {"context": 0.5}),
         (f"river, {100 * k:,}, 2 epochs", "compare", [RIVER], {"n": 100 * k, "epochs": 2}),
         (f"river, one of {1000 * k:,}", "plot", ["river.nc"], {"output": "river.png"}),
     ]
 
 
-def main():
+def main(kept):
     print(
         "| Command | Input | Shell, cold | Shell, warm | Python, cold | Python, warm | Peak MB |\n" + "|---" * 7 + "|"
     )
     wanted = os.environ.get("FEATURES")
     for k in (1, 10):
         with tempfile.TemporaryDirectory() as folder:
-            for label, name, arguments, options in jobs(k):
+            for number, (label, name, arguments, options) in enumerate(jobs(k), -len(jobs(k))):
                 flags = [
                     f"{'-' * min(2, len(key))}{key}{'=' * (len(key) > 1)}{value}" for key, value in options.items()
                 ]
@@ -73,12 +73,15 @@ def main():
                 if wanted and name not in wanted.split(","):
                     run(shell, folder) if name in ("simulate", "train") else None
                     continue
-                with tempfile.TemporaryDirectory() as caches:
-                    cold, warm = (run(shell, folder, PDEDSL_CACHE=Path(caches, "shell")) for _ in range(2))
-                    calls = run(python, folder, PDEDSL_CACHE=Path(caches, "python")).output.split()
-                times = " | ".join(f"{float(value):.3g}" for value in (cold.seconds, warm.seconds, *calls))
+                # Compiling takes as long at any size, so the large inputs reuse what the usual ones compiled.
+                caches = {door: Path(kept, f"{door}{number}") for door in ("shell", "python")}
+                runs = [run(shell, folder, PDEDSL_CACHE=caches["shell"]) for _ in range(1 + (k == 1))]
+                first, again = map(float, run(python, folder, PDEDSL_CACHE=caches["python"]).output.split())
+                cold, warm = [f"{runs[0].seconds:.1f}", f"{first:.1f}"] if k == 1 else ["", ""], runs[-1]
+                times = f"{cold[0]} | {warm.seconds:.1f} | {cold[1]} | {again:.2g}"
                 print(f"| `{name}` | {label} | {times} | {warm.megabytes:,.0f} |", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as caches:
+        main(caches)

@@ -1,4 +1,6 @@
-"""A million Burgers signals through each command, under a cap of 2 GB on the memory that a process may allocate."""
+"""A million Burgers signals through each command, and a tenth of that refined, under a cap of 2 GB on the memory
+that a process may allocate.
+"""
 
 import resource
 import tempfile
@@ -14,12 +16,13 @@ def cap():
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         for command in (
-            "simulate burgers -n 1000000 -o million.nc",
-            "train burgers --data million.nc",
-            "predict burgers.model million.nc --no-refine",
-            "predict burgers.model million.nc",
+            "simulate burgers -n 1000000 -o signals.nc",
+            "train burgers --data signals.nc",
+            "predict burgers.model signals.nc --no-refine",
+            "simulate burgers -n 100000 -o signals.nc",
+            "predict burgers.model signals.nc",
         ):
             done = run([*PDEDSL, *command.split()], folder, cap)
-            size, last = Path(folder, "million.nc").stat().st_size / 1e9, done.output.splitlines()
+            size, last = Path(folder, "signals.nc").stat().st_size / 1e9, done.output.splitlines()
             print(f"{command}: {done.seconds:.0f} s, peak {done.megabytes:,.0f} MB, for {size:.1f} GB", flush=True)
             print(*(last if "train" in command else last[-1:]), sep="\n", flush=True)

@@ -17,7 +17,6 @@ from pdedsl.estimate.results import Result
 from pdedsl.estimate.scoring import FEWEST_FRAMES, Scores, context_frames, cut_context, score
 from pdedsl.language.family import Family
 from pdedsl.learn.store import Model, ModelLike, load_model
-from pdedsl.learn.trained import Trained
 from pdedsl.solve.devices import check_device
 
 if TYPE_CHECKING:
@@ -118,5 +117,7 @@ def _applier(
         from pdedsl.learn.published.inference import Published
 
         return Published(model, family, device).predict
+    from pdedsl.learn.trained import Trained
+
     trained = Trained(model, family, sample, device, sensor_offsets, scheme)
     return trained.refined if refine else trained.unrefined

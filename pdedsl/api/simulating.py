@@ -13,7 +13,7 @@ import xarray as xr
 
 from pdedsl.api.inputs import require, require_noise, say
 from pdedsl.api.starting import start_from
-from pdedsl.data.array_files import PARTIAL_LOADERS
+from pdedsl.data.array_files import OPENERS
 from pdedsl.data.on_disk import as_written
 from pdedsl.data.read import Source
 from pdedsl.data.write import check_output, write, write_parts
@@ -78,7 +78,7 @@ def simulate(
     plan = replace(plan, coordinates=coordinates)
     say(*assumptions(plan.family))
     doing, values = f"simulating {plan.count:,} signal{'s' * (plan.count > 1)}", plan.count * plan.values_per_signal
-    if output is not None and not plan.fits_in_memory and Path(output).suffix.lower() in PARTIAL_LOADERS:
+    if output is not None and not plan.fits_in_memory and Path(output).suffix.lower() in OPENERS:
         require_disk(values, output, doing)
         return _write_in_parts(plan, Path(output), doing)
     require_memory(values, doing, "write them to a .nc or .npz file" if plan.count > 1 else None)

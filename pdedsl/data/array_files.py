@@ -7,8 +7,8 @@ import struct
 import warnings
 import zipfile
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -116,20 +116,29 @@ def _npy_rows(stream: IO[bytes], archive: Any, name: str, pick: Pick) -> np.ndar
     return values
 
 
-def _netcdf(path: Path, pick: Pick | None = None) -> dict[str, Stored]:
+def _open_netcdf(path: Path) -> xr.Dataset:
     with open(path, "rb") as stream:
         classic = stream.read(3) == b"CDF"
     engine: dict[str, Any] = {"engine": "scipy"} if classic else {"engine": "h5netcdf", "phony_dims": "sort"}
-    with xr.open_dataset(path, decode_times=False, decode_timedelta=False, **engine) as dataset:
-        arrays = {}
-        for name, variable in dataset.variables.items():
-            rows = pick(str(name), Outline(variable.shape, _dims(variable))) if pick and variable.ndim else None
-            variable = variable if rows is None else variable[as_index(rows)]
-            # Times in a calendar that NumPy lacks stay as the numbers that the file has.
-            with suppress(ValueError, ImportError):
-                variable = xr.decode_cf(xr.Dataset({"decoded": variable}), decode_timedelta=False).variables["decoded"]
-            arrays[str(name)] = _labelled(variable)
-        return arrays
+    stored = xr.open_dataset(path, decode_times=False, decode_timedelta=False, cache=False, **engine)
+    # Times in a calendar that NumPy lacks stay as the numbers that the file has.
+    try:
+        return xr.decode_cf(stored, decode_timedelta=False)
+    except (ValueError, ImportError):
+        return stored
+
+
+def _netcdf(path: Path) -> dict[str, Stored]:
+    with _open_netcdf(path) as dataset:
+        return from_dataset(dataset)
+
+
+def _netcdf_rows(dataset: xr.Dataset, pick: Pick) -> dict[str, Stored]:
+    arrays = {}
+    for name, variable in dataset.variables.items():
+        rows = pick(str(name), Outline(variable.shape, _dims(variable))) if variable.ndim else None
+        arrays[str(name)] = _labelled(variable if rows is None else variable[as_index(rows)])
+    return arrays
 
 
 def _hdf5(path: Path, pick: Pick | None = None, matlab: bool = False) -> dict[str, Stored]:
@@ -186,10 +195,17 @@ def _torch(path: Path) -> dict[str, Stored]:
     return from_mapping(content if isinstance(content, Mapping) else {"tensor": content})
 
 
-PARTIAL_LOADERS: dict[str, Callable[..., dict[str, Stored]]] = {
+LOADERS: dict[str, Callable[[Path], dict[str, Stored]]] = {
     ".npz": _npz,
     ".nc": _netcdf,
     ".h5": _hdf5,
     ".hdf5": _hdf5,
+    ".mat": _mat,
+    ".pt": _torch,
 }
-LOADERS = {**PARTIAL_LOADERS, ".mat": _mat, ".pt": _torch}
+# For the formats that can be read in part: from a path to a function that reads what is picked.
+OPENERS: dict[str, Callable[[Path], Callable[[Pick], dict[str, Stored]]]] = {
+    ".npz": lambda path: partial(_npz, path),
+    ".nc": lambda path: partial(_netcdf_rows, _open_netcdf(path)),
+    **dict.fromkeys((".h5", ".hdf5"), lambda path: partial(_hdf5, path)),
+}

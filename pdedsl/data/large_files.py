@@ -25,28 +25,31 @@ def open_stream(source: Source, schema: Schema, options: ReadOptions) -> Stream:
     return found or Stream.of(read(source, schema, options))
 
 
-def outlines(path: Path) -> dict[str, Outline]:
-    """The shape of each array that can be read in part."""
-    found: dict[str, Outline] = {}
+class LargeFile:
+    def __init__(self, path: Path) -> None:
+        self.path, self._read = path, load_with(array_files.OPENERS[path.suffix.lower()], path)
 
-    def note(name: str, outline: Outline) -> np.ndarray:
-        found[name] = outline
-        return np.arange(0)
+    def read(self, pick: Pick) -> dict[str, array_files.Stored]:
+        return load_with(lambda _: self._read(pick), self.path)
 
-    load_some(path, note)
-    return found
+    def outlines(self) -> dict[str, Outline]:
+        """The shape of each array that can be read in part."""
+        found: dict[str, Outline] = {}
 
+        def note(name: str, outline: Outline) -> np.ndarray:
+            found[name] = outline
+            return np.arange(0)
 
-def load_some(path: Path, pick: Pick) -> dict[str, array_files.Stored]:
-    return load_with(lambda path: array_files.PARTIAL_LOADERS[path.suffix.lower()](path, pick), path)
+        self.read(note)
+        return found
 
 
 def _in_parts(path: Path, schema: Schema, options: ReadOptions) -> Stream | None:
     # No format packs numbers into much less than a byte each, so a small file is not opened twice.
-    if path.suffix.lower() not in array_files.PARTIAL_LOADERS or path.stat().st_size < stream.WHOLE_VALUES / 4:
+    if path.suffix.lower() not in array_files.OPENERS or path.stat().st_size < stream.WHOLE_VALUES / 4:
         return None
     try:
-        found = outlines(path)
+        found = (file := LargeFile(path)).outlines()
     except InputError:
         return None  # The whole read names the fault.
     largest = max(found.values(), key=lambda outline: math.prod(outline.shape), default=Outline((0,)))
@@ -63,7 +66,7 @@ def _in_parts(path: Path, schema: Schema, options: ReadOptions) -> Stream | None
         return outline.shape[0] == signals and is_known
 
     def load(rows: np.ndarray) -> Observations:
-        arrays = load_some(path, lambda name, outline: rows if is_per_signal(name, outline) else None)
+        arrays = file.read(lambda name, outline: rows if is_per_signal(name, outline) else None)
         try:
             data = read(arrays, schema, options)
         except InputError as error:

@@ -87,11 +87,11 @@ def diagnose(refined: Refined) -> Diagnosis:
     if prior.population:
         gap = values - prior.mean
         tension = np.einsum("si,si->s", gap, times(precision, gap))
-        tension += np.einsum(
+        pull = np.einsum(
             "si,si->s", reduced.gradient, times(invert(reduced.matrix + 1e-3 * precision), reduced.gradient)
         )
         # A wrong prior leaves correlated residuals, which must not excuse it.
-        result.surprising[good] = tension * linked.inflation > special.chdtri(len(heads), 1e-3)
+        result.surprising[good] = tension + pull * linked.inflation > special.chdtri(len(heads), 1e-3)
 
     errors = np.sqrt(np.einsum("sii->si", covariance).clip(0))
     vague = is_vague(values, errors, covariance, heads)

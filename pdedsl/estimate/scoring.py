@@ -14,7 +14,7 @@ import xarray as xr
 
 from pdedsl.data.observations import Observations
 from pdedsl.errors import InputError
-from pdedsl.estimate.results import Function, Result
+from pdedsl.estimate.results import Constant, Function, Result
 from pdedsl.language.family import Family
 from pdedsl.text import Tabular, jsonable
 
@@ -156,10 +156,11 @@ def score(family: Family, result: Result, data: Observations, frames: int) -> Sc
         sizes += np.where(present, abs(actual) ** 2, 0).sum(axis=1)
         counts += present.sum(axis=1)
     squared, relative = {}, {}
-    for name in (name for name in data.truth if name in result.signals[0].coefficients):
-        pairs = np.array([_compare(result, data, name, signal, ~later) for signal in range(data.signals)])
-        squared[name], relative[name] = pairs[:, 0], np.sqrt(pairs[:, 0] / pairs[:, 1].clip(1e-300))
-    statuses: dict[str, int] = dict(Counter(str(signal.status) for signal in result.signals).most_common())
+    signals, context = list(result.signals), data.select_samples(~later)
+    for name in (name for name in data.truth if name in signals[0].coefficients):
+        miss, size = _compare([signal.coefficients[name] for signal in signals], context, name)
+        squared[name], relative[name] = miss, np.sqrt(miss / size.clip(1e-300))
+    statuses: dict[str, int] = dict(Counter(str(signal.status) for signal in signals).most_common())
     return Scores(
         errors / counts.clip(1),
         np.sqrt(errors / sizes.clip(1e-300)),
@@ -173,34 +174,33 @@ def score(family: Family, result: Result, data: Observations, frames: int) -> Sc
     )  # type: ignore[arg-type]
 
 
-def _compare(result: Result, data: Observations, name: str, signal: int, context: np.ndarray) -> tuple[float, float]:
-    """The mean squared error and the mean square of the truth; for a function, over the context's samples."""
-    estimate, truth = result.signals[signal].coefficients[name], data.truth[name]
-    if not isinstance(estimate, Function):
-        return (estimate.value - truth.values[signal]) ** 2, truth.values[signal] ** 2
-    places = sample_places(data, signal, context)
-    if not set(estimate.arguments) <= set(places):
-        return math.nan, math.nan
-    at = np.array([places[a].clip(*truth[f"{name}_{a}"].values[[0, -1]]) for a in estimate.arguments])
-    at = at[:, ~np.isnan(at).any(axis=0)]
-    true = true_values(data, name, signal, list(at))
-    return float(np.mean((estimate(*at) - true) ** 2)), float(np.mean(true**2))
+def _compare(estimates: list[Constant | Function], context: Observations, name: str) -> np.ndarray:
+    """(2, signal): the mean squared error and the mean square of the truth; for a function, over the samples."""
+    truth, first = context.truth[name].values, estimates[0]
+    if not isinstance(first, Function):
+        return np.array([np.array([estimate.value for estimate in estimates]) - truth, truth]) ** 2
+    tables, places = [context.truth[name][f"{name}_{a}"].values for a in first.arguments], sample_places(context)
+    found = np.full((2, len(estimates)), np.nan)
+    for signal, estimate in enumerate(estimates if set(first.arguments) <= set(places) else ()):
+        assert isinstance(estimate, Function)
+        at = np.array([places[a][signal].clip(t[0], t[-1]) for a, t in zip(first.arguments, tables, strict=True)])
+        at = at[:, ~np.isnan(at).any(axis=0)]
+        true = from_table(tables, truth[signal], at)
+        found[:, signal] = np.mean(np.square([estimate(*at) - true, true]), axis=1)
+    return found
 
 
-def sample_places(data: Observations, signal: int, chosen: np.ndarray) -> dict[str, np.ndarray]:
-    """Time, coordinates and fields at the chosen samples."""
-    places = {
-        "t": data.times[data.frame[chosen]],
-        **dict(zip(data.axes, data.points[data.point[chosen]].T, strict=True)),
-    }
-    return places | {name: values[signal, chosen].real for name, values in data.values.items()}
+def sample_places(data: Observations) -> dict[str, np.ndarray]:
+    """Time, coordinates and fields, each as (signal, sample)."""
+    places = {"t": data.times[data.frame], **dict(zip(data.axes, data.points[data.point].T, strict=True))}
+    places |= {name: values.real for name, values in data.values.items()}
+    return {name: np.broadcast_to(values, (data.signals, len(data.frame))) for name, values in places.items()}
 
 
-def true_values(data: Observations, name: str, signal: int, at: list[np.ndarray]) -> np.ndarray:
+def from_table(tables: list[np.ndarray], values: np.ndarray, at: np.ndarray) -> np.ndarray:
+    """A tabulated function at places (argument, place)."""
     from scipy.interpolate import interpn
 
-    truth = data.truth[name]
-    tables = [truth[axis].values for axis in truth.dims[1:]]
     if len(tables) == 1:
-        return np.interp(at[0], tables[0], truth.values[signal])
-    return interpn(tables, truth.values[signal], np.transpose(at), bounds_error=False, fill_value=None)
+        return np.interp(at[0], tables[0], values)
+    return interpn(tables, values, at.T, bounds_error=False, fill_value=None)

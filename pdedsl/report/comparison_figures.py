@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from pdedsl.estimate.results import Function
-from pdedsl.estimate.scoring import Scores, sample_places, true_values
+from pdedsl.estimate.scoring import Scores, from_table, sample_places
 from pdedsl.report.figures import at_samples, draw_samples, panels, value_range
 
 if TYPE_CHECKING:
@@ -100,7 +100,7 @@ def _function_over_time(scores: dict[str, Scores], name: str) -> Figure:
     on_line = (data.points[:, 1:] == data.points[len(data.points) // 2, 1:]).all(axis=1)[data.point]
     for panel, frame in zip(axes, np.linspace(0, len(data.times) - 1, 4).astype(int), strict=True):
         chosen = on_line & (data.frame == frame)
-        places = sample_places(data, 0, chosen)
+        places = {key: values[0, chosen] for key, values in sample_places(data).items()}
         for method, entry in scores.items():
             function = entry.result.signals[0].coefficients[name]
             assert isinstance(function, Function)
@@ -109,11 +109,15 @@ def _function_over_time(scores: dict[str, Scores], name: str) -> Figure:
                 panel.plot(
                     places[data.axes[0]], function(*(own[argument] for argument in function.arguments)), label=method
                 )
-        arguments = [str(axis).removeprefix(f"{name}_") for axis in data.truth[name].dims[1:]]
+        truth = data.truth[name][0]
+        arguments, tables = (
+            [str(axis).removeprefix(f"{name}_") for axis in truth.dims],
+            [truth[a].values for a in truth.dims],
+        )
         if set(arguments) <= set(places):
             panel.plot(
                 places[data.axes[0]],
-                true_values(data, name, 0, [places[argument] for argument in arguments]),
+                from_table(tables, truth.values, np.array([places[argument] for argument in arguments])),
                 "k--",
                 linewidth=1,
                 label="truth",

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 import numpy as np
 
 from pdedsl.data.stream import as_index
-from pdedsl.solve.threads import for_each
+from pdedsl.solve.threads import for_each, in_order
 
 _BLOCK_NUMBERS = 2**20
 
@@ -31,7 +31,8 @@ def add_normals(values: np.ndarray, std: complex, seed: Sequence[int], rows: np.
     """In place, to the signals with the numbers `rows`."""
 
     def work(random: np.random.Generator, share: slice, places: np.ndarray) -> None:
-        values[share] += std * random.standard_normal((places[-1] + 1, *values.shape[1:]))[as_index(places)]
+        normals = random.standard_normal((places[-1] + 1, *values.shape[1:]))[as_index(places)]
+        values[share] += std * normals if isinstance(std, complex) else np.multiply(normals, std, out=normals)
 
     for_each_block(seed, rows, max(1, _BLOCK_NUMBERS // math.prod(values.shape[1:])), work)
 
@@ -41,17 +42,22 @@ def spreads(parts: Iterable[Mapping[str, np.ndarray]]) -> dict[str, float]:
     moments: dict[str, list[tuple[int, complex, float]]] = {}
     for part in parts:
         for name, values in part.items():
-            for block in np.array_split(values, min(len(values), 1 + values.size // 2**17)):
-                block = block[~np.isnan(block)] if np.isnan(block.sum()) else block
-                moments.setdefault(name, []).append(
-                    (block.size, block.mean(), block.var()) if block.size else (0, 0, 0)
-                )
+            blocks = np.array_split(values, min(len(values), 1 + values.size // 2**18))
+            moments.setdefault(name, []).extend(in_order(_moments, blocks, len(blocks)))
     found = {}
     for name, entries in moments.items():
         counts, means, variances = map(np.array, zip(*entries, strict=True))
         shares = counts / max(1, counts.sum())
         found[name] = math.sqrt(shares @ (variances + abs(means - shares @ means) ** 2))
     return found
+
+
+def _moments(block: np.ndarray) -> tuple[int, complex, float]:
+    block = block[~np.isnan(block)] if np.isnan(block.sum()) else block
+    if not block.size:
+        return 0, 0, 0
+    gaps = (block - (mean := block.mean())).ravel()
+    return block.size, mean, np.vdot(gaps, gaps).real / block.size
 
 
 def add_noise(fields: Mapping[str, np.ndarray], std: Mapping[str, float], seed: int, rows: np.ndarray) -> None:

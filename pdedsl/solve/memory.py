@@ -11,6 +11,8 @@ import psutil
 
 from pdedsl.errors import InputError
 
+_BYTES_FOR_A_PART = 5e8
+
 
 def require_memory(numbers: float, what: str, advice: str | None = None) -> None:
     if numbers >= 1e7:
@@ -19,6 +21,11 @@ def require_memory(numbers: float, what: str, advice: str | None = None) -> None
 
 def require_disk(numbers: float, path: str | os.PathLike[str], what: str) -> None:
     _require(8 * numbers, shutil.disk_usage(Path(path).resolve().parent).free, what, "disk")
+
+
+def threads_that_fit() -> int:
+    """How many parts of a large job can be worked on at once."""
+    return max(1, int(_free_memory() // _BYTES_FOR_A_PART))
 
 
 def _require(needed: float, free: float, what: str, of: str, advice: str | None = None) -> None:

@@ -13,7 +13,7 @@ from pdedsl.codegen.cubic import cubic_weights
 from pdedsl.codegen.jit import entry_point, inlined
 
 # From this many places on, a compiled loop repays loading it.
-_MANY = 20_000
+_MANY = 500
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,8 @@ from typing import TypeVar
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from pdedsl.solve.memory import threads_that_fit
+
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
@@ -89,9 +91,13 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
-def in_order(work: Callable[[Item], Answer], items: Sequence[Item], ahead: int = 1) -> Iterator[Answer]:
-    """The answers one by one, with at most `ahead` waiting for each thread, which bounds the memory."""
+def in_order(work: Callable[[Item], Answer], items: Sequence[Item], ahead: int = 0) -> Iterator[Answer]:
+    """The answers one by one.
+
+    Unless `ahead` of them may wait, each item is a large part, and memory bounds the threads.
+    """
     threads = min(thread_count(), len(items))
+    threads = threads if ahead or threads < 2 else min(threads, threads_that_fit())
     if threads < 2:
         for item in items:
             _stop_if_abandoned()
@@ -102,7 +108,7 @@ def in_order(work: Callable[[Item], Answer], items: Sequence[Item], ahead: int =
         for item in items:
             _stop_if_abandoned()
             pending.append(pool.submit(work, item))
-            if len(pending) > threads * ahead:
+            if len(pending) > threads + ahead:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -7,10 +7,12 @@ import sympy as sp
 
 from pdedsl.codegen.numpy_source import numpy_function
 from pdedsl.errors import InputError
-from pdedsl.language.calculus import Apply, Jet
+from pdedsl.language.calculus import Apply, Jet, has_derivative
 from pdedsl.solve.splines import Spline
+from pdedsl.solve.steady.classical import chunks
 from pdedsl.solve.steady.equations import Equations
 from pdedsl.solve.steady.inputs import Inputs, select
+from pdedsl.solve.threads import for_each
 
 
 def require_well_posed(equations: Equations, inputs: Inputs, signals: int) -> None:
@@ -18,9 +20,10 @@ def require_well_posed(equations: Equations, inputs: Inputs, signals: int) -> No
         if not isinstance(values, Spline) and not np.isfinite(values).all():
             raise InputError(f"{name} is missing or infinite {_place(equations, ~np.isfinite(values))}")
     _require_conductive(equations, inputs)
-    if not all(np.any(~equations.live[k]) for k in range(len(equations.parts))):
-        for signal in range(signals):
-            _require_unique(equations, select(inputs, slice(signal, signal + 1)))
+    # A stated value fixes the level.
+    held = {c.field for c in equations.family.conditions if not has_derivative(c.residual)}
+    if not held >= set(equations.family.field_names):
+        for_each(lambda chunk: _require_unique(equations, select(inputs, chunk), chunk), chunks(equations, signals))
 
 
 def _require_conductive(equations: Equations, inputs: Inputs) -> None:
@@ -48,18 +51,23 @@ def _place(equations: Equations, bad: np.ndarray) -> str:
     return f"in signal {signal}" + f" at {position}" * bool(position) + f" (and at {others:,} more)" * bool(others)
 
 
-def _require_unique(equations: Equations, inputs: Inputs) -> None:
+def _require_unique(equations: Equations, inputs: Inputs, chunk: slice) -> None:
     """A constant in the Jacobian's null space, on either side, leaves the level of a field open."""
     # An uneven state, so that a nonlinear term that is flat at 0 or 1 still shows.
     state = np.random.default_rng(0).uniform(0.3, 0.7, (1, *equations.shape))
+    state = np.repeat(state, chunk.stop - chunk.start, axis=0)
     stencil, _ = equations.linearise(state, inputs)
     for k, name in enumerate(equations.parts):
         level = np.zeros_like(state)
         level[:, k] = 1
-        rounding = 1e-13 * abs(stencil.diagonal(k)).max()
-        if any(abs(side.apply(level)).max() <= rounding for side in (stencil, stencil.transposed())):
+        rounding = 1e-13 * _largest(stencil.diagonal(k))
+        if any((_largest(side.apply(level)) <= rounding).any() for side in (stencil, stencil.transposed())):
             field = next(field for field in equations.family.fields if field.name == name.partition(".")[0])
             axis = next((axis for axis in equations.grid.axes if not axis.periodic), None)
             hint = f"state a value, as in `{field.name} = 0 at {axis.name} = {axis.ends[1]:g}`, or " if axis else ""
             cause = f"no unique solution: slope, flux or periodic boundaries alone leave the level of {field.name} open"
             raise equations.family.source.error(field.span, cause, f"{hint}add a term in {field.name} itself")
+
+
+def _largest(values: np.ndarray) -> np.ndarray:
+    return abs(values).reshape(len(values), -1).max(axis=1)

@@ -33,15 +33,15 @@ class Block(NamedTuple):
     sums: np.ndarray
 
 
-def compiled_as(loop: Callable[..., Any], plain: Callable[..., Any], inline: bool = False) -> Callable[..., Any]:
+def compiled_as(loop: Callable[..., Any], plain: Callable[..., Any]) -> Callable[..., Any]:
     """`plain`, for which compiled code runs `loop`."""
-    overload(plain, jit_options={"_nrt": False, "forceinline": inline, **OPTIONS}, strict=False)(lambda *_: loop)
+    overload(plain, jit_options={"_nrt": False, **OPTIONS}, strict=False)(lambda *_: loop)
     return plain
 
 
 def operation(loop: Callable[..., Any]) -> Callable[..., Any]:
     """Its first argument is a block. From Python, the block's method of the same name runs in its place."""
-    return compiled_as(loop, lambda block, *arguments: getattr(block, loop.__name__)(*arguments), inline=True)
+    return compiled_as(loop, lambda block, *arguments: getattr(block, loop.__name__)(*arguments))
 
 
 def shared(function: Callable[..., Any]) -> Callable[..., Any]:

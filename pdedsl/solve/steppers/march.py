@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pdedsl.codegen.jit import entry_point
-from pdedsl.solve.steppers.block import Block, advance, attempt, close, copy, operation, prepare
+from pdedsl.solve.steppers.block import Block, advance, attempt, call, close, copy, operation, prepare
 from pdedsl.solve.steppers.errors import measure, worst
 from pdedsl.solve.steppers.job import BLEW_UP, OK, STEP_LIMIT, Job, enter, leave, record
 
@@ -50,7 +50,8 @@ def euler(block: Block, job: Job, states: np.ndarray, steps: int, begin: float, 
     """`count` steps after the first `steps`, from one of the two states to the other and back."""
     for k in range(count):
         u = states[(steps + k) % 2]
-        advance(block, u, u, states[(steps + k + 1) % 2], dt, begin + k * dt)
+        call(block.kernels.close, block, u, u, u, 0.0, begin + k * dt)
+        call(block.kernels.advance, block, u, u, states[(steps + k + 1) % 2], dt, begin + k * dt)
         if job.abandoned[0]:
             return
 
