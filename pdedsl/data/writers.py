@@ -8,6 +8,7 @@ import shutil
 import tempfile
 import zipfile
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any
@@ -101,17 +102,21 @@ def _netcdf(parts: Iterator[xr.Dataset], signals: int, path: Path) -> None:
         arrays = {name: first[name] for name in _per_signal(first)}
         chunks = {n: (min(signals, 1 + _CHUNK_BYTES // max(a[0].nbytes, 64)), *a.shape[1:]) for n, a in arrays.items()}
         options = {"unlimited_dims": ["signal"], "encoding": {n: {"chunksizes": size} for n, size in chunks.items()}}
-    with _PatientFile(path, "w+") as stream:
-        first.to_netcdf(stream, engine="h5netcdf", **options)  # type: ignore[call-overload]
+
+    def append(part: xr.Dataset, rows: slice) -> None:
+        with h5netcdf.File(stream, "a") as file:
+            file.resize_dimension("signal", rows.stop)
+            for name in _per_signal(part):
+                values = part[name].values
+                file[name][rows] = values.astype(object) if values.dtype.kind == "U" else values
+            file.attrs.update(part.attrs)
+
+    # HDF5 calls back into Python, where it would swallow Ctrl-C. That reaches only the main thread.
+    with _PatientFile(path, "w+") as stream, ThreadPoolExecutor(1) as aside:
+        aside.submit(lambda: first.to_netcdf(stream, engine="h5netcdf", **options)).result()  # type: ignore[call-overload]
         stream.check()
         for part in parts:
-            with h5netcdf.File(stream, "a") as file:
-                rows = slice(done, done := done + part.sizes["signal"])
-                file.resize_dimension("signal", done)
-                for name in _per_signal(part):
-                    values = part[name].values
-                    file[name][rows] = values.astype(object) if values.dtype.kind == "U" else values
-                file.attrs.update(part.attrs)
+            aside.submit(append, part, slice(done, done := done + part.sizes["signal"])).result()
             stream.check()
 
 
