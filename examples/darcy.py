@@ -1,10 +1,12 @@
 """Darcy flow: train without solutions, solve new media, and recover a medium from pressures. About two minutes."""
 
+import sys
+
 import numpy as np
 
 import pdedsl
 
-model = pdedsl.train("darcy", output="darcy.model", minutes=1)
+model = pdedsl.train("darcy", output="darcy.model", minutes=float(sys.argv[1]) if sys.argv[1:] else 1)
 print(model)  # darcy.model/summary.png shows an input, its solution, the flow and the error.
 
 # The network's answer is kept where its estimated error is under `tol`, and finished classically elsewhere.

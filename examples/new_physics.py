@@ -1,6 +1,4 @@
-"""New physics in ten lines: a drug that diffuses into a spherical tumour and is taken up by a law that we do not
-know.
-"""
+"""New physics in ten lines: a drug diffuses into a spherical tumour, and is taken up by an unknown law."""
 
 import pdedsl
 
