@@ -15,7 +15,11 @@ from pdedsl.cli.main import app
 
 ROOT = Path(__file__).parents[1]
 BLOCKS = re.compile(r"^```(sh|python|pde)(?: (\S+))?\n(.*?)^```", re.S | re.M)
-PAGES = [page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))] if BLOCKS.search(page.read_text(encoding="utf-8"))]
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+    if BLOCKS.search(page.read_text(encoding="utf-8"))
+]
 
 
 @pytest.fixture(autouse=True)

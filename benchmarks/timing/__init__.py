@@ -10,7 +10,8 @@ import warnings
 from pathlib import Path
 from typing import NamedTuple
 
-FAMILIES = Path(__file__).resolve().parents[1] / "families"
+FAMILIES = Path(__file__).resolve().parent / "families"
+FILM = FAMILIES.parents[1] / "families" / "thin_film.pde"
 PDEDSL = [sys.executable, "-m", "pdedsl"]
 
 logging.disable(logging.WARNING)

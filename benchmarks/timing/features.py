@@ -8,11 +8,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from timing import FAMILIES, PDEDSL, run
+from timing import FAMILIES, FILM, PDEDSL, run
 
-RIVER, PLATE, AQUIFER, FILM = (
-    str(FAMILIES / f"{n}.pde") for n in ("river", "cooling_plate", "leaky_aquifer", "thin_film")
-)
+RIVER, PLATE, AQUIFER = (str(FAMILIES / f"{name}.pde") for name in ("river", "cooling_plate", "leaky_aquifer"))
 PROGRAM = """
 import time
 for _ in range(2):
@@ -35,10 +33,10 @@ def jobs(k):
             [RIVER],
             {"output": "early.npz", "n": 200 * k, "until": 0.6, **noisy},
         ),
-        (f"thin film, {k} to CSV", "simulate", [FILM], {"output": "film.csv", "n": k, **noisy}),
+        (f"thin film, {k} to CSV", "simulate", [str(FILM)], {"output": "film.csv", "n": k, **noisy}),
         (f"plate, {k}", "simulate", [PLATE], {"output": "plate.nc", "n": k, **noisy}),
         (f"aquifer, {100 * k:,}", "simulate", [AQUIFER], {"output": "aquifer.nc", "n": 100 * k}),
-        (f"thin film, {k} from CSV", "fit", [FILM, "film.csv"], {"output": "fit.nc", "report": "fit.html"}),
+        (f"thin film, {k} from CSV", "fit", [str(FILM), "film.csv"], {"output": "fit.nc", "report": "fit.html"}),
         (f"plate, {k}", "fit", [PLATE, "plate.nc"], {}),
         (f"river, {1000 * k:,}", "train", [RIVER], {"data": "river.nc", "output": "river.model"}),
         (

@@ -5,9 +5,9 @@ import sys
 from functools import partial
 
 import pdedsl
-from timing import FAMILIES, fisher_plane, run, seconds
+from timing import FAMILIES, FILM, fisher_plane, run, seconds
 
-RIVER, FILM, AQUIFER = ((FAMILIES / f"{name}.pde").read_text() for name in ("river", "thin_film", "leaky_aquifer"))
+RIVER, AQUIFER = ((FAMILIES / f"{name}.pde").read_text() for name in ("river", "leaky_aquifer"))
 
 
 def threaded():
@@ -27,18 +27,20 @@ def threaded():
     return {label: seconds(job, 2) for label, job in jobs.items()}
 
 
-def river(signals=1, frames=1, points=1):
-    """At ten times the points the domain grows with them, so the step stays stable."""
-    text = RIVER.replace("12], 48 cells", f"{12 * points}], {48 * points} cells").replace("= 12", f"= {12 * points}")
-    return text.replace("61 frames, step 0.01", f"{60 * frames + 1} frames, step 0.005"), 200 * signals
+def river(signals=1, frames=1, points=1, length=1):
+    """The step is stable on the finest grid, so that all sizes take as many."""
+    text = RIVER.replace("12], 48 cells", f"{12 * length}], {48 * points * length} cells").replace(
+        "= 12", f"= {12 * length}"
+    )
+    return text.replace("3], 61 frames, step 0.01", f"1], {60 * frames + 1} frames, step 1/2400"), 50 * signals
 
 
 def sized(**factors):
     family, count = river(**factors)
-    data, model = pdedsl.simulate(family, n=count, noise=0.02), pdedsl.train(family, n=32, noise=0.02)
+    data, model = pdedsl.simulate(family, n=count, noise=0.02), pdedsl.train(family, n=16, noise=0.02)
     early = data.isel(t=slice(data.sizes["t"] // 5 + 1)).copy(deep=True)
     jobs = {
-        "simulate": partial(pdedsl.simulate, family, n=5 * count),
+        "simulate": partial(pdedsl.simulate, family, n=20 * count),
         "train": partial(pdedsl.train, family, data),
         "predict": partial(pdedsl.predict, model, early),
     }
@@ -57,6 +59,6 @@ elif __name__ == "__main__":
             flush=True,
         )
     usual = sized()
-    for what in ("signals", "frames", "points"):
+    for what in ("signals", "frames", "points", "length"):
         ratios = ", ".join(f"{name} {taken / usual[name]:.1f}" for name, taken in sized(**{what: 10}).items())
         print(f"ten times the {what}: {ratios} times as long", flush=True)

@@ -10,8 +10,8 @@ from scipy import special
 
 from pdedsl.errors import InputError
 from pdedsl.estimate.coefficients import describe
-from pdedsl.estimate.diagnosis import bound_notes, combination_note, is_vague
 from pdedsl.estimate.heads import Heads, argument_ranges
+from pdedsl.estimate.identifiability import bound_notes, combination_note, is_vague
 from pdedsl.estimate.least_squares import Optimum, Reduced, minimise, solve_shared
 from pdedsl.estimate.priors import Prior
 from pdedsl.estimate.refine import SOLVER_LEVEL
