@@ -25,14 +25,18 @@ Answer = TypeVar("Answer")
 
 # While a fit runs, it holds about this many numbers for each one that it reads, beside its Jacobian.
 _WORK = 8
+# And about this many in normal equations and covariances, however small the signal.
+_MATRICES = 12_000
 
 
 class _NothingUsable(Exception):
     """Abandons an output."""
 
 
-def parts_for(stream: Stream, forecast_values: int = 0) -> list[range]:
-    return part_ranges(stream.signals, max(_WORK * stream.values_per_signal, forecast_values))
+def parts_for(stream: Stream, forecast_values: int = 0, context: float = 1.0) -> list[range]:
+    """`context` is the share of each signal that is fitted."""
+    fitted = _WORK * context * stream.values_per_signal
+    return part_ranges(stream.signals, max(fitted, forecast_values, _MATRICES))
 
 
 def each_part(

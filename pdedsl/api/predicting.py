@@ -11,7 +11,6 @@ from pdedsl.api.outputs import OptionalPath, check_outputs, default_until, write
 from pdedsl.api.parts import answer_in_parts, each_part, parts_for
 from pdedsl.data.observations import Observations
 from pdedsl.data.read import Source
-from pdedsl.data.stream import part_ranges
 from pdedsl.estimate.forecast import Horizon
 from pdedsl.estimate.results import Result
 from pdedsl.estimate.scoring import FEWEST_FRAMES, Scores, context_frames, cut_context, score
@@ -91,7 +90,8 @@ def evaluate(
     def work(part: Observations) -> Scores:
         return score(family, apply(cut_context(family, part, frames), Horizon.covering(part)), part, frames)
 
-    return Scores.joined(each_part(stream, part_ranges(stream.signals, 2 * stream.values_per_signal), work, "scoring"))
+    parts = parts_for(stream, 2 * stream.values_per_signal, frames / len(stream.head.times))
+    return Scores.joined(each_part(stream, parts, work, "scoring"))
 
 
 def score_model(

@@ -125,6 +125,8 @@ def _write_in_parts(plan: Simulation, output: Path, doing: str) -> xr.Dataset:
 def _give_account(plan: Simulation, attrs: Mapping[str, Any], failed: np.ndarray) -> None:
     family, error = plan.family, attrs["solver_error"]
     say(f"solver: {attrs['solver']}; estimated relative error {error:.1e}")
+    if plan.device.startswith("cuda") and attrs["solver"].startswith(("implicit", "exponential", "steady")):
+        log.warning("this solver has no GPU version, so it ran on the CPU")
     declared = any(axis.count for axis in family.axes)
     if error > (_COARSE_STEADY if family.steady else _COARSE if declared else 10 * plan.tolerance):
         advice = (

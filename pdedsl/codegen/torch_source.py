@@ -34,7 +34,7 @@ CENTRED = {centred!r}
 _FOOTER = '''
 
 def as_tensor(value, example):
-    """A number is made on the device, since a CUDA graph cannot hold a copy from the host."""
+    """A number is made on the device, which spares a GPU the wait for a copy."""
     if isinstance(value, (int, float)):
         return example.new_full((), value)
     return torch.as_tensor(value, dtype=example.dtype, device=example.device)

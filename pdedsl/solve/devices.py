@@ -14,19 +14,20 @@ if TYPE_CHECKING:
     import torch
 
 
-# What a GPU needs, for each core that it replaces: nodes in one step, and node updates in all to repay its start-up.
-_NODES, _UPDATES = 2e5, 2e10
+# Estimates of where a GPU wins: nodes in a step, and node updates in all to repay its start-up. Its kernels pass
+# through memory a dozen times for each of the CPU's one, so many cores outrun it at any size.
+_NODES, _UPDATES, _MOST_CORES = 1e6, 5e10, 4
 
 
 @dataclass(frozen=True)
 class Placement:
-    """A solve goes to a GPU where that is faster. One that `insists` on a named GPU goes there anyway."""
+    """A solve goes to a GPU where that should be faster. One that `insists` on a named GPU goes there anyway."""
 
     name: str
     insists: bool = False
 
     def device_for(self, nodes: int, rates: float) -> torch.device | None:
-        is_large = nodes >= _NODES * core_count() and nodes * rates >= _UPDATES * core_count()
+        is_large = nodes >= _NODES and nodes * rates >= _UPDATES and core_count() <= _MOST_CORES
         if self.name == "cpu" or not (is_large or (self.insists and self.name != "auto")):
             return None
         return device if (device := pick_device(self.name)).type == "cuda" else None

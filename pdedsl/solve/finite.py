@@ -125,7 +125,9 @@ class FiniteSolver:
             else:
                 self._march_adaptive(job, group, most_steps)
 
-        interruptible(solve, may_be_long=self.live.size * most_steps > 1e9)
+        # A thread costs as much as the smallest solves do.
+        steps_at_least = min(most_steps, 30 * len(times) + (times[-1] - times[0]) / self.resolution.step)
+        interruptible(solve, may_be_long=signals * self.live.size * steps_at_least > 1e7)
         values[(status != OK).reshape(rows, -1).any(axis=1)] = np.nan
         return Solution(values, status, steps, last.reshape(start.shape))
 

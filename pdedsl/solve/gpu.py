@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -46,7 +45,6 @@ class TensorBlock:
         }
         self.index, self.weight = self._upload(job.nodes.astype(np.int64)), self._upload(job.weight)
         self.frames: list[Tensor] = []
-        self.rate = self._replayed(lambda u, t: torch.stack([*self._call("rhs", u, t).values()], 1))
 
     def prepare(self, dt: float) -> None:
         """The torch kernels keep nothing between calls."""
@@ -56,7 +54,7 @@ class TensorBlock:
             u.copy_(torch.stack([*self._call("on_nodes", u, t).values()], 1))
 
     def advance(self, u: Tensor, base: Tensor, out: Tensor, dt: float, t: float) -> None:
-        torch.add(base, self.rate(u, t), alpha=dt, out=out)
+        torch.add(base, torch.stack([*self._call("rhs", u, t).values()], 1), alpha=dt, out=out)
 
     def euler(self, job: Job, states: Tensor, steps: int, begin: float, dt: float, count: int) -> None:
         for k in range(count):
@@ -110,21 +108,3 @@ class TensorBlock:
     def _call(self, kernel: str, u: Tensor, t: Any) -> Any:
         fields = dict(zip(self.kernels.STATES, u.unbind(1), strict=True))
         return getattr(self.kernels, kernel)(fields, t, self.coefficients)
-
-    def _replayed(self, rate: Callable[[Tensor, Any], Tensor]) -> Callable[[Tensor, float], Tensor]:
-        """A rate is many small kernels. As one CUDA graph they cost one launch."""
-        if self.device.type != "cuda":
-            return rate
-        state, time, graph = self.zeros.clone(), self.zeros.new_zeros(()), torch.cuda.CUDAGraph()
-        with torch.cuda.device(self.device):
-            rate(state, time)  # Kernels load on first use, which a graph cannot hold.
-            with torch.cuda.graph(graph, capture_error_mode="thread_local"):
-                found = rate(state, time)
-
-        def replay(u: Tensor, t: float) -> Tensor:
-            state.copy_(u)
-            time.fill_(t)
-            graph.replay()
-            return found
-
-        return replay
