@@ -51,9 +51,9 @@ def each_part(
 def answer_in_parts(
     stream: Stream, answer: Callable[[Observations], Result], forecast_values: int, output: OptionalPath
 ) -> Result:
-    """Writes the forecast as it goes. Fits too large to keep are made again if the forecast is asked for later."""
+    """Writes the forecast as it goes. Fits that were not kept are made again if it is asked for later."""
     parts, signals = parts_for(stream, forecast_values), list[Sequence[Signal]]()
-    keeps, kept = stream.signals * stream.values_per_signal * _WORK <= 2 * sizes.WHOLE_VALUES, list[Result]()
+    keeps, kept = output is None and len(parts) * sizes.PART_VALUES <= 2 * sizes.WHOLE_VALUES, list[Result]()
 
     def work(data: Observations) -> tuple[Result, xr.Dataset | None]:
         result = answer(data)
