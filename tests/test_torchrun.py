@@ -12,7 +12,7 @@ SMALL = {"encoder_width": 32, "encoder_layers": 2, "estimator_width": 32, "estim
 DARCY = "-div(nu*grad(u)) = 1\nx in [0, 1], 9 points\ny in [0, 1], 9 points\nu = 0 on boundary\ngiven nu(x, y)\n"
 # Each process notes its share of the signals, and the weights that its own copy of the network ends with.
 PROGRAM = f"""
-import json, pathlib, torch, pdedsl
+import gc, json, pathlib, torch, torch._dynamo, pdedsl
 from pdedsl.learn import loop
 
 def noted(task, *rest, run=loop.run):
@@ -30,6 +30,7 @@ try:
 except pdedsl.InputError as error:
     record["error"] = str(error)
 pathlib.Path(f"{{torch.distributed.get_rank()}}.json").write_text(json.dumps(record))
+gc.collect()
 torch.distributed.destroy_process_group()
 """
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import gc
 import math
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from importlib import import_module
 
 import numpy as np
 import torch
@@ -91,10 +93,14 @@ def join_team() -> Iterator[Team]:
         return
     is_ours = not distributed.is_initialized()
     if is_ours:
+        # Loaded later, as an optimiser would load it, this keeps the group and its threads alive for good.
+        import_module("torch._dynamo")
         has_gpus = torch.cuda.is_available() and distributed.is_nccl_available()
         distributed.init_process_group("cpu:gloo,cuda:nccl" if has_gpus else "gloo", timeout=_PATIENCE)
     try:
         yield Team(distributed.get_rank(), distributed.get_world_size())
     finally:
         if is_ours:
+            # A thread of the group that outlives Python aborts the process, so nothing may still hold the group.
+            gc.collect()
             distributed.destroy_process_group()
