@@ -44,6 +44,9 @@ def test_equations_are_solved_for_the_time_derivative(text, expected):
     ("text", "line", "column", "cause", "hint"),
     [
         ("u_t = kapa*u_xx\nunknown kappa", 1, 7, "unknown name 'kapa'", "kappa"),
+        ("u_t = u_xx + sqrt(-2)*u", 1, 14, "no real value", "1j"),
+        ("u_t = u_xx + (-8)^(1/3)", 1, 14, "no real value", "negative"),
+        ("u_t = u_xx + asin(2)", 1, 14, "no real value", "negative"),
         ("u_t = w_xx", 1, 7, "not a field", "unknown w_xx"),
         ("u_t = u_xx + 2u", 1, 15, "missing operator", "*"),
         ("u_t = a(u_x + 1)\nunknown a", 1, 7, "not a function", "a*("),

@@ -5,7 +5,7 @@ HYPOTHESIS_PROFILE=long runs the same properties as a longer fuzz.
 
 import pytest
 import sympy as sp
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import pdedsl
@@ -138,6 +138,7 @@ def test_a_printed_catalogue_family_parses_back(name):
 
 
 @given(EQUATIONS)
+@example("u_t = u_xx + (max(v, x))_x\nx in [0, 1]\n")
 def test_a_printed_family_parses_back(text):
     try:
         family = complete(load_family(text))

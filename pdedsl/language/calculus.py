@@ -54,7 +54,9 @@ class Diff(sp.Function):
         if isinstance(inner, Diff) and inner.args[1] == axis:
             return Diff(inner.args[0], axis, inner.args[2] + order)
         if not inner.has(Jet) and not (inner.has(axis) and inner.has(sp.Piecewise, Apply)):
-            return without_deltas(inner.diff(axis, order))
+            # The slope of `max` is a step, which the language spells with `where`.
+            derivative = without_deltas(inner.diff(axis, order))
+            return derivative.replace(sp.Heaviside, lambda value, _: sp.Piecewise((1, value > 0), (0, True)))
         return None
 
     def _eval_is_extended_real(self) -> bool | None:

@@ -7,13 +7,13 @@ from dataclasses import replace
 from functools import lru_cache
 
 import sympy as sp
-from lark import Token, Tree
+from lark import Tree
 
 from pdedsl.language import limits
 from pdedsl.language.boundaries import Boundaries
 from pdedsl.language.calculus import TIME, Jet, plain
 from pdedsl.language.equations import solve_equations
-from pdedsl.language.expressions import Evaluator
+from pdedsl.language.expressions import Evaluator, has_imaginary_unit
 from pdedsl.language.family import Axis, Bounds, Family, Field, Given, Start, TimeAxis, Unknown
 from pdedsl.language.names import name_tokens, resolve
 from pdedsl.language.posedness import bound_signs, bound_squares, require_level
@@ -27,8 +27,7 @@ def check_family(source: Source, assumed: tuple[str, ...] = ()) -> Family:
     """Checks the text, followed by the `assumed` lines."""
     whole = replace(source, text="\n".join([source.text, *assumed]))
     statements = parse(whole)
-    numbers = (token for line in statements.model for token in line.scan_values(lambda t: isinstance(t, Token)))
-    real = not any(token.type == "NUMBER" and token.endswith("j") for token in numbers)
+    real = not has_imaginary_unit(statements.model)
     evaluate = Evaluator(whole, resolve(whole, statements), real)
     for definition in evaluate.scope.definitions.values():
         evaluate.check_definition(definition)

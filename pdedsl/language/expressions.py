@@ -5,7 +5,7 @@ from __future__ import annotations
 import cmath
 import math
 import operator
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from fractions import Fraction
 from typing import TypeAlias
 
@@ -73,6 +73,7 @@ class Evaluator:
             self._depth -= 1
         if "inf" not in local and not value.is_Matrix:
             self._check_finite(tree, value)
+            self._check_real(tree, value)
         return value
 
     def _check_finite(self, tree: Tree, value: sp.Expr) -> None:
@@ -83,6 +84,12 @@ class Evaluator:
             return
         if not 1e-300 < abs(complex(factor.evalf(8))) < 1e300:
             raise self.source.error(tree, "this number is outside 1e-300 to 1e300", "change the units")
+
+    def _check_real(self, tree: Tree, value: sp.Expr) -> None:
+        is_imaginary = self.real and (value.has(sp.I) or (value.is_number and value.is_extended_real is False))
+        if is_imaginary and not has_imaginary_unit([tree]):
+            hint = "look for a root or logarithm of a negative number; for complex fields write 1j"
+            raise self.source.error(tree, "this has no real value", hint)
 
     def _number(self, tree: Tree, local: Names) -> sp.Expr:
         text = tree.children[0].removesuffix("j")
@@ -283,6 +290,11 @@ class Evaluator:
             raise self.source.error(tree, "where(...) starts with a comparison", "for example where(x < 1, k1, k2)")
         sides = [self._scalar(side, local) for side in tree.children[::2]]
         return sp.And(*[_OPERATORS[sign](*sides[k : k + 2]) for k, sign in enumerate(tree.children[1::2])])
+
+
+def has_imaginary_unit(trees: Iterable[Tree]) -> bool:
+    tokens = (token for tree in trees for token in tree.scan_values(lambda leaf: isinstance(leaf, Token)))
+    return any(token.type == "NUMBER" and token.endswith("j") for token in tokens)
 
 
 def _components(value: Value) -> list[sp.Expr]:
