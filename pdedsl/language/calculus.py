@@ -6,6 +6,8 @@ from collections.abc import Iterable
 
 import sympy as sp
 
+from pdedsl.language.builtins import SCALAR_FUNCTIONS
+
 
 def plain(name: str) -> sp.Symbol:
     """The symbol of a coordinate or a constant."""
@@ -54,8 +56,8 @@ class Diff(sp.Function):
         if isinstance(inner, Diff) and inner.args[1] == axis:
             return Diff(inner.args[0], axis, inner.args[2] + order)
         if not inner.has(Jet) and not (inner.has(axis) and inner.has(sp.Piecewise, Apply)):
-            # The slope of `max` is a step, which the language spells with `where`.
-            derivative = without_deltas(inner.diff(axis, order))
+            # The slopes of `max` and `abs` are steps, which the language spells with `where`.
+            derivative = without_deltas(inner.diff(axis, order)).replace(sp.sign, SCALAR_FUNCTIONS["sign"])
             return derivative.replace(sp.Heaviside, lambda value, _: sp.Piecewise((1, value > 0), (0, True)))
         return None
 
