@@ -30,6 +30,12 @@ class _Spelling(StrPrinter):
             else super()._print_Rational(node)
         )
 
+    def _print_Pow(self, node: sp.Pow, rational: bool = False) -> str:
+        # A number to a fractional power would be rounded when it is read, and a square root stays exact.
+        if node.is_number and node.exp.is_Rational and node.exp.q % 2 == 0:
+            return f"sqrt({self._print(sp.Pow(node.base, 2 * node.exp))})"
+        return super()._print_Pow(node, rational)
+
     def _print_Piecewise(self, node: sp.Piecewise) -> str:
         (value, condition), *others = node.args
         if not others:
