@@ -99,3 +99,21 @@ def test_ordinary_slips_are_named(tmp_path, pumping):
             pdedsl.fit(swapped, "heat")
     with pytest.raises(pdedsl.InputError, match="did you mean 'tau'"):
         pdedsl.fit(CABLE, neurons(1, 0)[0]).values("Tau")
+
+
+def test_results_name_the_samples_of_a_table(tmp_path):
+    x, t, rates = np.linspace(0, 1, 21), np.linspace(0, 1, 11), {"wet": 0.2, "=dry": 0.05}
+    rows = [
+        (name, time, place, np.sin(np.pi * place) * np.exp(-rate * np.pi**2 * time))
+        for name, rate in rates.items()
+        for time in t
+        for place in x
+    ]
+    pd.DataFrame(rows, columns=["signal", "t", "x", "u"]).to_csv(tmp_path / "data.csv", index=False)
+    family = "u_t = D*u_xx\nu = 0 on boundary"
+    result = pdedsl.fit(family, tmp_path / "data.csv", output=tmp_path / "forecast.csv")
+    found = {entry["label"]: entry["coefficients"]["D"]["value"] for entry in result.to_json()["signals"]}
+    assert found == pytest.approx(rates, rel=1e-3)
+    assert "signal 1 (wet)" in str(result)
+    assert set(pd.read_csv(tmp_path / "forecast.csv")["signal_label"]) == {"wet", "'=dry"}
+    assert pdedsl.plot(tmp_path / "forecast.csv").axes and pdedsl.plot(result).axes

@@ -4,6 +4,7 @@ import os
 
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -134,3 +135,16 @@ def test_a_steady_family_trains_and_predicts_in_parts(tmp_path, in_parts):
     model = pdedsl.train(DARCY, tmp_path / "media.nc", epochs=2)
     np.testing.assert_allclose(pdedsl.predict(model, tmp_path / "media.nc").forecast["u"], data["u"], atol=1e-7)
     assert pdedsl.evaluate(model, tmp_path / "media.nc").relative_l2 < 0.2 and 0 < max(reads) < 60 * 81
+
+
+@pytest.mark.parametrize("suffix", [".nc", ".npz", ".csv"])
+def test_labels_follow_their_signals_through_the_parts(tmp_path, in_parts, model, suffix):
+    labels = [f"sample {'from the north field ' * (k > 20)}{k}" for k in range(30)]
+    data = pdedsl.simulate("constant", n=30, noise=0.01, seed=3)[["u"]].assign_coords(signal=labels)
+    data.to_netcdf(tmp_path / "data.nc", engine="h5netcdf")
+    reads, path = in_parts(), tmp_path / f"forecast{suffix}"
+    result = pdedsl.predict(model, tmp_path / "data.nc", output=path)
+    assert max(reads) < data["u"].size
+    load = {".npz": np.load, ".nc": xr.load_dataset, ".csv": pd.read_csv}[suffix]
+    assert list(dict.fromkeys(np.asarray(load(path)["signal_label"]))) == labels
+    assert [signal.label for signal in result.signals] == labels

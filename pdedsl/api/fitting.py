@@ -63,9 +63,8 @@ def fit(
         completed, observations, default_until(completed, observations.times) if until is None else until
     )
     with bar("fitting", len(experiment)) as advance:
-        result = replace(
-            fit_experiment(experiment, horizon, progress=advance), ranking=ranking.entries if ranking else ()
-        )
+        result = fit_experiment(experiment, horizon, progress=advance).labelled(observations.labels)
+    result = replace(result, ranking=ranking.entries if ranking else ())
     write_forecast(result, output)
     if report is not None:
         write_report(report, result, completed, observations)

@@ -56,7 +56,7 @@ def answer_in_parts(
     keeps, kept = output is None and len(parts) * sizes.PART_VALUES <= 2 * sizes.WHOLE_VALUES, list[Result]()
 
     def work(data: Observations) -> tuple[Result, xr.Dataset | None]:
-        result = answer(data)
+        result = answer(data).labelled(data.labels)
         return result, None if output is None else result.dataset()
 
     def forecasts() -> Iterator[xr.Dataset]:

@@ -66,7 +66,7 @@ def fit(family: Family, stream: Stream, *, output: OptionalPath, report: Optiona
     problem = SteadyProblem.of(family, stream.read())
     say(*problem.data.notes)
     with bar("fitting", None):
-        result = fit_steady(problem)
+        result = fit_steady(problem).labelled(problem.data.labels)
     write_forecast(result, output)
     if report is not None:
         from pdedsl.report.steady import fit_figure

@@ -36,7 +36,7 @@ class _Reader:
 
     def read(self) -> Observations:
         schema, names = self.schema, self.names
-        self.find("signal")
+        named = self.find("signal")
         fields, givens = self.find(*schema.fields), self.find(*schema.givens)
         time = () if schema.steady else ("t",)
         labels = self.find(*time, *schema.axes, *extra_axes(schema))
@@ -75,6 +75,7 @@ class _Reader:
             given={name: _for_signals(array, signals) for name, array in given.items()},
             truth={name: array for name, array in truth.items() if array is not None},
             notes=tuple(names.remarks),
+            labels=_labels(self.arrays[named["signal"]].values, signals) if named else None,
         )
 
     def find(self, *wanted: str, exact: bool = False) -> dict[str, str]:
@@ -224,6 +225,13 @@ def _places(
     else:
         positions = mesh_points([vectors[axis] for axis in axes]) if axes else np.empty((1, 0))
     return vectors.get("t", np.zeros(1)), positions, "t" in shared
+
+
+def _labels(values: np.ndarray, signals: int) -> np.ndarray | None:
+    if values.size != signals:
+        return None
+    texts = (value.decode(errors="replace") if isinstance(value, bytes) else str(value) for value in values.flat)
+    return np.array([text.strip().removesuffix(".0") for text in texts])
 
 
 def _in_signal(label: str, samples: int, index: int) -> str:

@@ -56,7 +56,7 @@ def _in_parts(path: Path, schema: Schema, options: ReadOptions) -> Stream | None
     signals, total = largest.shape[0], sum(math.prod(outline.shape) for outline in found.values())
     if total <= stream.WHOLE_VALUES or signals < 2 or len(largest.shape) < 2:
         return None
-    owned = {name.casefold() for name in (*schema.unknowns, *schema.givens, "signal", "signal_status")}
+    owned = {name.casefold() for name in (*schema.unknowns, *schema.givens, "signal", "signal_status", "signal_label")}
     owned |= {link.source.casefold() for link in options.links() if link.name.casefold() in owned}
 
     def is_per_signal(name: str, outline: Outline) -> bool:

@@ -34,7 +34,8 @@ class Observations:
     Times ascend and points are in lexicographic order. Samples are sorted by frame, then point; replicates repeat
     a pair. `values` and `std` map each observed field to (signal, sample), with NaN for a gap. Steady data have the
     one time 0. `given` holds input fields as (signal, *arguments). `truth` is for scoring alone: a constant is
-    (signal,), and a function b(u) is (signal, "b_u") with that coordinate.
+    (signal,), and a function b(u) is (signal, "b_u") with that coordinate. `labels` are the file's names for the
+    signals, if it has any.
     """
 
     axes: tuple[str, ...]
@@ -47,6 +48,7 @@ class Observations:
     given: Mapping[str, xr.DataArray] = field(default_factory=dict)
     truth: Mapping[str, xr.DataArray] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    labels: np.ndarray | None = None
 
     @classmethod
     def on_lattice(
@@ -98,6 +100,7 @@ class Observations:
             std={name: array[which] for name, array in self.std.items()},
             given={name: array[which] for name, array in self.given.items()},
             truth={name: array[which] for name, array in self.truth.items()},
+            labels=None if self.labels is None else self.labels[which],
         )
 
     def select_samples(self, keep: np.ndarray) -> Observations:

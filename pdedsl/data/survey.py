@@ -18,7 +18,7 @@ from pdedsl.data.read import Source, load_with
 from pdedsl.errors import InputError
 
 _AXES = ("r", "x", "y", "z")
-_NOT_FIELDS = ("signal", "t", "time", "signal_status")
+_NOT_FIELDS = ("signal", "t", "time", "signal_status", "signal_label")
 
 
 def survey(source: Source, options: ReadOptions) -> Schema:

@@ -37,6 +37,7 @@ class _Reader:
         self.blocks: dict[range, Table] = {}
         self.columns = Columns(self.table, schema, self.names)
         self.along = self.coordinates()
+        self.labels: np.ndarray | None = None
         self.signal, self.signals = self.signal_numbers()
 
     def std_source(self, source: str | float) -> float | range | list[int]:
@@ -60,6 +61,7 @@ class _Reader:
             given={name: self.given(name, records) for name, records in inputs.items()},
             truth={name: array for name, array in truth.items() if array is not None},
             notes=tuple(self.names.remarks),
+            labels=self.labels,
         )
 
     def coordinates(self) -> dict[str, dict[int, np.ndarray]]:
@@ -98,6 +100,7 @@ class _Reader:
         labels = [None if is_gap(cell) else str(cell).strip().removesuffix(".0") for cell in cells]
         ordered = sorted({label for label in labels if label}, key=_natural_order)
         if ordered != list(map(str, range(len(ordered)))):
+            self.labels = np.array(ordered)
             self.names.remarks.append(f"the signals are {listing(ordered)}")
         number = {label: index for index, label in enumerate(ordered)}
         return np.array([number.get(label or "", -1) for label in labels])[codes], len(ordered)

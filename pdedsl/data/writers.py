@@ -20,8 +20,8 @@ from pdedsl.errors import InputError
 
 _MAT_BYTES = 2**31
 _CHUNK_BYTES = 2**20
-# Every status fits, so that the parts of a file agree on the width of their text.
-_TEXT = "U16"
+# The parts of an archive must agree on the width of their text.
+_WIDTHS = {"signal_status": "U16", "signal_label": "U64"}
 
 
 def _arrays(dataset: xr.Dataset) -> dict[str, np.ndarray]:
@@ -39,7 +39,7 @@ def _npz(parts: Iterator[xr.Dataset], signals: int, path: Path) -> None:
     arrays = _arrays(first)
     growing = _per_signal(first) if first.sizes.get("signal", signals) < signals else []
     growing.sort(key=lambda name: -arrays[name].nbytes)
-    kinds = {name: np.dtype(_TEXT) if arrays[name].dtype.kind == "U" else arrays[name].dtype for name in growing}
+    kinds = {name: np.dtype(_WIDTHS.get(name, arrays[name].dtype)) for name in growing}
     with zipfile.ZipFile(path, "w") as archive, ExitStack() as stack:
 
         def member(name: str) -> IO[bytes]:

@@ -16,6 +16,7 @@ import xarray as xr
 
 from pdedsl.errors import InputError
 from pdedsl.estimate.formulas import short_formula
+from pdedsl.estimate.lazy import Lazy
 from pdedsl.language.source import did_you_mean
 from pdedsl.solve.splines import Spline
 from pdedsl.text import Tabular, jsonable
@@ -86,10 +87,12 @@ class Signal:
     rms_misfit: float
     coefficients: Mapping[str, Constant | Function]
     notes: tuple[str, ...] = ()
+    # Its name in the data, if it has one.
+    label: str = field(default="", kw_only=True)
 
     def to_json(self) -> dict[str, Any]:
         coefficients = {name: coefficient.to_json() for name, coefficient in self.coefficients.items()}
-        return {
+        return ({"label": self.label} if self.label else {}) | {
             "status": self.status,
             "rms_misfit": jsonable(self.rms_misfit),
             "notes": list(self.notes),
@@ -111,17 +114,24 @@ class Result(Tabular):
 
     @cached_property
     def forecast(self) -> xr.Dataset:
-        """Each field, `<field>_lower` and `<field>_upper`, the constants and `signal_status`."""
+        """Each field, `<field>_lower` and `<field>_upper`, the constants, `signal_status` and any `signal_label`."""
         return self.dataset()
 
     def dataset(self) -> xr.Dataset:
         """The forecast, not kept."""
         data = self.make_forecast(True)
         constants = [name for name, entry in self.signals[0].coefficients.items() if isinstance(entry, Constant)]
-        rows = [(signal.status, *(signal.coefficients[name].value for name in constants)) for signal in self.signals]
-        status, *values = (("signal", np.array(column)) for column in zip(*rows, strict=True))
+        rows = [(s.label, s.status, *(s.coefficients[name].value for name in constants)) for s in self.signals]
+        labels, status, *values = (("signal", np.array(column)) for column in zip(*rows, strict=True))
         estimates = {f"{name}_estimate": column for name, column in zip(constants, values, strict=True)}
-        return data.assign(estimates | {"signal_status": status})
+        named = {"signal_label": labels} if any(labels[1]) else {}
+        return data.assign(estimates | {"signal_status": status} | named)
+
+    def labelled(self, labels: np.ndarray | None) -> Result:
+        if labels is None:
+            return self
+        signals = self.signals
+        return replace(self, signals=Lazy(len(signals), lambda k: replace(signals[k], label=str(labels[k]))))
 
     @property
     def usable(self) -> bool:
@@ -156,7 +166,8 @@ class Result(Tabular):
         for number in sorted(heapq.nsmallest(most, range(len(statuses)), key=lambda k: statuses[k] == "ok")):
             signal = self.signals[number]
             misfit = f", rms misfit {signal.rms_misfit:.3g}" if math.isfinite(signal.rms_misfit) else ""
-            rows.append((f"signal {number}", signal.status + misfit))
+            label = f" ({signal.label})" * (signal.label not in ("", str(number)))
+            rows.append((f"signal {number}{label}", signal.status + misfit))
             for name, entry in signal.coefficients.items():
                 rows.append(
                     (

@@ -39,7 +39,7 @@ class SteadyResult(Result):
 
     def rows(self, most: int = 10) -> list[tuple[str, str]]:
         def detail(label: str) -> str:
-            signal = self.signals[int(label.removeprefix("signal "))] if label.startswith("signal ") else None
+            signal = self.signals[int(label.split()[1])] if label.startswith("signal ") else None
             if not isinstance(signal, SteadySignal):
                 return ""
             return f"; {signal.route}, residual {signal.residual:.1e}, error {signal.error_estimate:.1e}"
