@@ -140,6 +140,7 @@ def test_a_printed_catalogue_family_parses_back(name):
 @given(EQUATIONS)
 @example("u_t = u_xx + (max(v, x))_x\nx in [0, 1]\n")
 @example("u_t = u_xx + (abs(x))_x\nx in [0, 1]\n")
+@example("u_t = u_xx + (abs(sqrt(u_xx)))_x + abs(log(u))\nx in [0, 1]\n")
 @example("u_t = u_xx + sqrt(pi^3) + u/sqrt(sqrt(pi))\nx in [0, 1]\n")
 def test_a_printed_family_parses_back(text):
     try:

@@ -18,5 +18,12 @@ SCALAR_FUNCTIONS = {
     "imag": sp.im,
     "conj": sp.conjugate,
 }
+# For values of a real family that SymPy cannot prove real, such as log(u). Its own forms would bring in complex parts.
+OF_REALS = {
+    "abs": lambda value: sp.Piecewise((-value, value < 0), (value, True)),
+    "real": lambda value: value,
+    "imag": lambda value: sp.S.Zero,
+    "conj": lambda value: value,
+}
 SPACE_OPERATORS = ("laplace", "div", "grad", "dn")
 FUNCTIONS = (*SCALAR_FUNCTIONS, *SPACE_OPERATORS, "max", "min", "where", "dot")

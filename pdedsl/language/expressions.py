@@ -261,6 +261,8 @@ class Evaluator:
             return sp.sqrt(values[0].dot(values[0]))
         if values[0].is_Matrix and name != "div":
             raise self.source.error(tree, f"'{name}' takes a scalar", "use div(...) or dot(..., ...) on a vector")
+        if name in builtins.OF_REALS and self.real and values[0].is_extended_real is None:
+            return builtins.OF_REALS[name](values[0])
         if name in builtins.SCALAR_FUNCTIONS:
             return builtins.SCALAR_FUNCTIONS[name](values[0])
         return self._space_operator(tree, values[0])
