@@ -95,6 +95,7 @@ def expressions(children):
         st.builds("({})^{}".format, children, st.sampled_from(["2", "3", "0.5", "-1", "a"])),
         st.builds("({})_x".format, children),
         st.builds("where(x < 0.5, {}, {})".format, children, children),
+        st.builds("where({} < 0, 1, {})".format, children, children),
         st.builds("max({}, {})".format, children, children),
     )
 
@@ -140,6 +141,9 @@ def test_a_printed_catalogue_family_parses_back(name):
 @given(EQUATIONS)
 @example("u_t = u_xx + (max(v, x))_x\nx in [0, 1]\n")
 @example("u_t = u_xx + (abs(x))_x\nx in [0, 1]\n")
+@example("u_t = u_xx + where(where(x < 0.5, u, u_x) < 0, 1, 2)\nx in [0, 1]\n")
+@example("u_t = u_xx + where(u < 0, 1, where(x < 0.5, 1, 2))\nx in [0, 1]\n")
+@example("u_t = u_xx + (max(u, 1/u_x))_x\nx in [0, 1]\nno flux on boundary")
 @example("u_t = u_xx + (abs(sqrt(u_xx)))_x + abs(log(u))\nx in [0, 1]\n")
 @example("u_t = u_xx + sqrt(pi^3) + u/sqrt(sqrt(pi))\nx in [0, 1]\n")
 def test_a_printed_family_parses_back(text):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import sympy as sp
 from lark import Tree
 
-from pdedsl.language.calculus import TIME, Apply, Jet, derivative_order, pointwise
+from pdedsl.language.calculus import TIME, Apply, Jet, at_zero, derivative_order, pointwise
 from pdedsl.language.equations import name_velocities
 from pdedsl.language.expressions import Evaluator
 from pdedsl.language.family import Axis, Condition, Field, Unknown, measured_name
@@ -231,6 +231,6 @@ class Boundaries:
             raise error(line, f"cannot tell the flux of {field.name} from its equation", hint)
         flux = pointwise(flux)
         # Where zero slopes make the flux vanish they are the better statement: they hold where diffusion degenerates.
-        if flux.xreplace(dict.fromkeys(slopes, sp.S.Zero)) != 0:
+        if at_zero(flux, slopes) != 0:
             slopes = [flux, *slopes[:-1]]
         return [Condition(*place, "no flux", residual, span) for residual in slopes]

@@ -2,6 +2,15 @@
 
 import sympy as sp
 
+
+def where(condition: sp.Basic, yes: sp.Expr, no: sp.Expr) -> sp.Expr:
+    """A choice inside the condition is moved out of it, so that conditions stay plain comparisons."""
+    if not condition.has(sp.Piecewise):
+        return sp.Piecewise((yes, condition), (no, True))
+    inner = min(condition.atoms(sp.Piecewise), key=sp.default_sort_key)
+    return sp.Piecewise(*[(where(condition.xreplace({inner: value}), yes, no), test) for value, test in inner.args])
+
+
 CONSTANTS = {"pi": sp.pi, "π": sp.pi}
 SCALAR_FUNCTIONS = {
     **{
@@ -11,7 +20,7 @@ SCALAR_FUNCTIONS = {
     "ln": sp.log,
     "erfc": sp.erfc,
     "abs": sp.Abs,
-    "sign": lambda value: sp.Piecewise((1, value > 0), (-1, value < 0), (0, True)),
+    "sign": lambda value: where(value > 0, 1, where(value < 0, -1, 0)),
     "sech": lambda value: 1 / sp.cosh(value),
     "log10": lambda value: sp.log(value) / sp.log(10),
     "real": sp.re,
@@ -20,7 +29,7 @@ SCALAR_FUNCTIONS = {
 }
 # For values of a real family that SymPy cannot prove real, such as log(u). Its own forms would bring in complex parts.
 OF_REALS = {
-    "abs": lambda value: sp.Piecewise((-value, value < 0), (value, True)),
+    "abs": lambda value: where(value < 0, -value, value),
     "real": lambda value: value,
     "imag": lambda value: sp.S.Zero,
     "conj": lambda value: value,

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import sympy as sp
 
-from pdedsl.language.builtins import SCALAR_FUNCTIONS
+from pdedsl.language.builtins import SCALAR_FUNCTIONS, where
 
 
 def plain(name: str) -> sp.Symbol:
@@ -20,6 +20,14 @@ TIME = plain("t")
 def without_deltas(derivative: sp.Expr) -> sp.Expr:
     """Kinks and jumps contribute nothing to a derivative."""
     return derivative.replace(sp.DiracDelta, lambda *_: sp.S.Zero)
+
+
+def at_zero(formula: sp.Expr, symbols: Iterable[sp.Symbol]) -> sp.Expr:
+    """NaN where a pole lands inside `max` or `where`, which SymPy refuses to compare."""
+    try:
+        return formula.xreplace(dict.fromkeys(symbols, sp.S.Zero))
+    except (TypeError, ValueError):
+        return sp.nan
 
 
 class Jet(sp.Symbol):
@@ -58,7 +66,7 @@ class Diff(sp.Function):
         if not inner.has(Jet) and not (inner.has(axis) and inner.has(sp.Piecewise, Apply)):
             # The slopes of `max` and `abs` are steps, which the language spells with `where`.
             derivative = without_deltas(inner.diff(axis, order)).replace(sp.sign, SCALAR_FUNCTIONS["sign"])
-            return derivative.replace(sp.Heaviside, lambda value, _: sp.Piecewise((1, value > 0), (0, True)))
+            return derivative.replace(sp.Heaviside, lambda value, _: where(value > 0, 1, 0))
         return None
 
     def _eval_is_extended_real(self) -> bool | None:

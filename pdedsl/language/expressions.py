@@ -253,7 +253,7 @@ class Evaluator:
         self._count(tree, {"where": 3, "dot": 2}.get(name, 1))
         if name == "where":
             yes, no = (self._scalar(argument, local) for argument in arguments[1:])
-            return sp.Piecewise((yes, self._condition(arguments[0], local)), (no, True))
+            return builtins.where(self._condition(arguments[0], local), yes, no)
         values = [self._value(argument, local) for argument in arguments]
         if name == "dot":
             return sp.Add(*map(math.prod, zip(*map(_components, values), strict=True)))

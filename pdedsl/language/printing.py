@@ -40,10 +40,15 @@ class _Spelling(StrPrinter):
         (value, condition), *others = node.args
         if not others:
             return f"({self._print(value)})"
-        text, otherwise = self._print(value), self._print(sp.Piecewise(*others))
-        for part in sorted(sp.And.make_args(condition), key=str):
-            text = f"where({self._print(part)}, {text}, {otherwise})"
-        return text
+        return self._choice(condition, self._print(value), self._print(sp.Piecewise(*others)))
+
+    def _choice(self, condition: sp.Basic, yes: str, no: str) -> str:
+        """The language has no `and` or `or`."""
+        if not isinstance(condition, sp.And | sp.Or):
+            return f"where({self._print(condition)}, {yes}, {no})"
+        first, *others = sorted(condition.args, key=str)
+        rest = self._choice(condition.func(*others), yes, no)
+        return self._choice(first, rest, no) if isinstance(condition, sp.And) else self._choice(first, yes, rest)
 
 
 def formula(value: sp.Expr) -> str:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import sympy as sp
 
 from pdedsl.errors import InputError
-from pdedsl.language.calculus import Jet, derivative_order, pointwise, without_deltas
+from pdedsl.language.calculus import Jet, at_zero, derivative_order, pointwise, without_deltas
 from pdedsl.language.family import Condition
 from pdedsl.lowering.stencils import HALF, Geometry, Local, Tap, shifted, weights
 from pdedsl.lowering.system import System
@@ -57,7 +57,7 @@ def is_mirror(system: System, axis: int, side: int) -> bool:
     def odd(formula: sp.Expr) -> list[Jet]:
         return [jet for jet in formula.atoms(Jet) if jet.along.count(name) % 2]
 
-    if any(c.residual.xreplace(dict.fromkeys(odd(c.residual), sp.S.Zero)) != 0 for c in here):
+    if any(at_zero(c.residual, odd(c.residual)) != 0 for c in here):
         return False
     rates = [pointwise(state.rate) for state in system.states]
     return all(not r.has(symbol) and sp.expand(r - r.xreplace({j: -j for j in odd(r)})) == 0 for r in rates)

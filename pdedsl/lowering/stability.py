@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import sympy as sp
 
-from pdedsl.language.calculus import Jet, pointwise, without_deltas
+from pdedsl.language.calculus import Jet, at_zero, pointwise, without_deltas
 from pdedsl.lowering.system import System, as_real
 
 
@@ -31,7 +31,7 @@ def linearise(system: System) -> tuple[Coupling, ...]:
             orders = tuple(jet.along.count(axis.name) for axis in system.axes)
             value = without_deltas(rate.diff(jet))
             # Curvatures of a rough state say little about stability, and cost the most to estimate.
-            value = value.xreplace({other: sp.S.Zero for other in value.atoms(Jet) if len(other.along) > 1})
+            value = at_zero(value, [other for other in value.atoms(Jet) if len(other.along) > 1])
             if value != 0:
                 couplings.append(Coupling(row, system.parts.index(jet.field), orders, value))
     return tuple(couplings)

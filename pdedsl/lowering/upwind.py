@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import sympy as sp
 
-from pdedsl.language.calculus import Jet
+from pdedsl.language.calculus import Jet, at_zero
 from pdedsl.language.posedness import coefficient
 from pdedsl.lowering.differences import Differences
 from pdedsl.lowering.stencils import HALF, Geometry, Offset, Tap, shifted
@@ -31,7 +31,7 @@ def _flux(system: System, state: State, axis: int, face: Offset) -> sp.Expr:
 
     def slope(row: State, column: State, order: int = 1) -> sp.Expr:
         value = coefficient(row.rate, column.name, name, order)
-        return value.xreplace({jet: sp.S.Zero for jet in value.atoms(Jet) if jet.along and jet.field == state.name})
+        return at_zero(value, [jet for jet in value.atoms(Jet) if jet.along and jet.field == state.name])
 
     coupled = [sp.sqrt(abs(slope(state, other) * slope(other, state))) for other in system.states if other != state]
     speed = abs(slope(state, state)) + sum(coupled)

@@ -11,7 +11,7 @@ import numpy as np
 import sympy as sp
 
 from pdedsl.errors import InputError
-from pdedsl.language.calculus import Diff, Jet
+from pdedsl.language.calculus import Diff, Jet, at_zero
 from pdedsl.lowering.closures import is_mirror
 from pdedsl.lowering.spectral import spectral_form
 from pdedsl.lowering.stability import is_dissipative
@@ -172,6 +172,6 @@ def _vanishes(flux: Diff) -> bool:
     """Whether diffusion stops where the field is zero, as in (u*u_x)_x or (u^2)_xx."""
     inner = flux.args[0]
     for jet in inner.atoms(Jet):
-        if len(jet.along) + flux.args[2] == 2 and inner.diff(jet).xreplace({Jet.of(jet.field): sp.S.Zero}) == 0:
+        if len(jet.along) + flux.args[2] == 2 and at_zero(inner.diff(jet), [Jet.of(jet.field)]) == 0:
             return True
     return False

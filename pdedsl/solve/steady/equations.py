@@ -12,7 +12,7 @@ import sympy as sp
 
 from pdedsl.codegen.numpy_source import numpy_function
 from pdedsl.errors import InputError
-from pdedsl.language.calculus import Apply, Jet, without_deltas
+from pdedsl.language.calculus import Apply, Jet, at_zero, without_deltas
 from pdedsl.language.family import Family
 from pdedsl.language.posedness import coefficient
 from pdedsl.lowering.closures import Closure
@@ -81,7 +81,7 @@ class Equations:
         ends = set()
         for condition in self.system.conditions:
             slopes = [jet for jet in condition.residual.atoms(Jet) if jet.along]
-            if slopes and condition.residual.xreplace(dict.fromkeys(slopes, sp.S.Zero)) != 0:
+            if slopes and at_zero(condition.residual, slopes) != 0:
                 ends.add((self.family.axis_names.index(condition.axis), condition.side))
         return frozenset(ends)
 
