@@ -32,8 +32,9 @@ from pdedsl.solve.threads import for_each, interruptible, thread_count
 from pdedsl.solve.waves import exponential_workspace
 from pdedsl.solve.wide import WideBlock
 
-# At the edge of stability an explicit step can suit a signal and still ruin its differences.
-_MAGNIFY = {"explicit": 5e4}
+# At the edge of stability an explicit step can suit a signal and still ruin its differences. They are a millionth of
+# its size and must be somewhat more accurate, since a sensor may see only a small part of them.
+_MAGNIFY = {"explicit": 4e6, "chebyshev": 4e6}
 # From this many nodes on, a signal fills the vectors alone; and from this many, FTCS works on it in tiles.
 _WIDE, _TILED = 4096, 32_768
 # Nodes along each axis that interpolate a spectral solution, by number of axes.

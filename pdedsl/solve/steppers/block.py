@@ -105,12 +105,12 @@ def stepper(workspace: type) -> Callable[[Callable[..., Any]], Callable[..., Any
     return lambda function: _ATTEMPTS.setdefault(workspace, function)
 
 
-def attempt(work: Any, *arguments: Any) -> None:
+def attempt(work: Any, *arguments: Any) -> float:
     """Takes (work, block, u, new, error, t, dt, accepted), and writes one step from u with an estimate of its error.
 
-    `accepted` says whether u is the last attempt's result.
+    `accepted` says whether u is the last attempt's result. Gives how many steps it counts as towards the limit.
     """
-    _ATTEMPTS[type(work)](work, *arguments)
+    return _ATTEMPTS[type(work)](work, *arguments)
 
 
 @overload(attempt, jit_options={"_nrt": False, **OPTIONS}, strict=False)

@@ -50,7 +50,7 @@ def _attempt(
     t: float,
     dt: float,
     accepted: bool,
-) -> None:
+) -> float:
     first, final = work.arrays[0], work.arrays[1]
     if accepted:
         copy(final, first)
@@ -82,3 +82,4 @@ def _attempt(
         z1, z2, dz1, dz2, ddz1, ddz2, b1, b2 = z, z1, dz, dz1, ddz, ddz1, b, b1
     advance(block, new, block.zeros, final, 1.0, t + dt)
     combine(error, (0.8, -0.8, 0.4 * dt, 0.4 * dt), (u, new, first, final))
+    return max(1.0, stages / 30)

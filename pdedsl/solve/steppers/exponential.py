@@ -144,7 +144,7 @@ def _attempt(
     t: float,
     dt: float,
     accepted: bool,
-) -> None:
+) -> float:
     lanes = block.scale.shape[1]
     volume = block.live.shape[1] * lanes
     # Slots pass through np.int64, or numba would compile each helper again for every constant.
@@ -186,3 +186,4 @@ def _attempt(
     _combine(work, a, final, stage, set_)
     _synthesise(work.plan, work.states, work.waves[a], error, volume)
     _synthesise(work.plan, work.states, work.waves[end], new, volume)
+    return 1.0

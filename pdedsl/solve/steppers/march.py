@@ -80,13 +80,13 @@ def march_adaptive(
             close(block, u, job.times[0])
             measure(block, u, np.bool_(False))
         record(block, job, signals, u, np.int64(0))
-        dt, steps, accepted = 1e-4 * horizon, np.int64(0), np.bool_(False)
+        dt, steps, spent, accepted = 1e-4 * horizon, np.int64(0), 0.0, np.bool_(False)
         for frame in range(1, len(job.times)):
             begin, span, done = job.times[frame - 1], job.times[frame] - job.times[frame - 1], 0.0
-            while done < span and steps < control.most_steps and not job.abandoned[0]:
+            while done < span and spent < control.most_steps and not job.abandoned[0]:
                 count = math.ceil((span - done) / min(dt, control.longest) * (1 - 1e-6))
                 step = (span - done) / count
-                attempt(work, block, u, new, error, begin + done, step, accepted)
+                spent += attempt(work, block, u, new, error, begin + done, step, accepted)
                 steps += 1
                 size, lane = worst(block, job, signals, new, error, control.magnify, step < 1e-8 * horizon)
                 size /= control.tolerance

@@ -143,7 +143,7 @@ def _attempt(
     t: float,
     dt: float,
     accepted: bool,
-) -> None:
+) -> float:
     band, lanes = work.band, work.matrix.shape[2]
     rate, drift, carried = work.arrays[0], work.arrays[1], work.arrays[4]
     _assemble(work, block, u, new, t, dt)
@@ -172,3 +172,4 @@ def _attempt(
             copy(work.vector[row], work.increments[stage, band.node[row] * lanes : (band.node[row] + 1) * lanes])
     add_scaled(1.0, work.increments[5], new)
     copy(work.increments[5], error)
+    return 1.0

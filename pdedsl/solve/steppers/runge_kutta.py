@@ -42,7 +42,7 @@ def _attempt(
     t: float,
     dt: float,
     accepted: bool,
-) -> None:
+) -> float:
     slopes, stages = work.slopes, len(work.slopes)
     if accepted:
         copy(slopes[stages - 1], slopes[0])
@@ -58,3 +58,4 @@ def _attempt(
                 add_scaled(dt * work.tableau[row, earlier], slopes[earlier], target)
         if not is_last:
             advance(block, new, block.zeros, slopes[row + 1], 1.0, t + share * dt)
+    return 1.0
