@@ -14,6 +14,8 @@ from pdedsl.language.family import Axis, Bounds, Family
 from pdedsl.solve.grid import nodes
 from pdedsl.solve.resample import is_uniform
 
+_UNITS = "; the family and the data must use the same units, and a sensor is placed as in --map u@0.002=NAME"
+
 
 def schema_of(family: Family) -> Schema:
     defaults = {axis.name: partial(_declared_nodes, axis, family.steady) for axis in family.axes}
@@ -70,12 +72,12 @@ def align(family: Family, data: Observations, measured: bool = True) -> tuple[Fa
         keep &= (since >= -1e-9 * np.ptp(data.times))[data.frame]
     if not keep.any():
         spans = ", ".join(f"{name} in [{low:g}, {high:g}]" for name, (low, high) in extents.items())
-        raise InputError(f"no sample lies in the family's domain; the data have {spans}")
+        raise InputError(f"no sample lies in the family's domain; the data have {spans}{_UNITS}")
     for axis, column in zip(family.axes, data.points.T, strict=True):
         is_dwarfed = np.ptp(column) > 50 * (axis.ends[1] - axis.ends[0])
         if is_dwarfed and not np.ptp(column[data.point[keep]]) and keep.mean() < 0.5:
             spans = f"from {column.min():g} to {column.max():g}, but the domain is [{axis.ends[0]:g}, {axis.ends[1]:g}]"
-            raise InputError(f"the data have {axis.name} {spans}; the family and the data must use the same units")
+            raise InputError(f"the data have {axis.name} {spans}{_UNITS}")
     if not keep.all():
         note = f"left out {(~keep).sum():,} of {len(keep):,} samples that lie outside the declared domain"
         data = replace(data.select_samples(keep), notes=(*data.notes, note))

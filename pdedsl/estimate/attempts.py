@@ -30,6 +30,8 @@ class Knowledge:
     shared: Mapping[str, Constant | Function] = field(default_factory=dict)
     # Says for each signal how it is unlike the training data, or "".
     novelty: Callable[[Experiment], list[str]] | None = None
+    # The variance that constants owe to the shared unknowns, which a fit holds fixed.
+    carried: Mapping[str, float] = field(default_factory=dict)
 
 
 UNTRAINED = Knowledge()
@@ -134,6 +136,9 @@ def _deserves(stage: str, fit: Attempt, row: int, knowledge: Knowledge) -> bool:
         return knowledge.population is not None and (poor or bool(fit.diagnosis.surprising[row]))
     if stage == "alone":
         return poor and len(experiment) > 1 and fit.windows is None
+    # Without a weak form, the fit so far began with a search.
+    if stage == "search" and not has_weak_form(experiment):
+        return False
     share = fit.diagnosis.rms[row] / experiment.spread[row].max()
     if stage in ("search", "like the others"):
         # Where unknowns enter linearly, a small misfit is the equation's own and not a wrong minimum.

@@ -14,12 +14,14 @@ from pdedsl.estimate.residuals import Correlation, autocorrelation, correlation,
 from pdedsl.estimate.results import Status
 from pdedsl.estimate.sensitivity import NUDGE, slopes
 from pdedsl.estimate.sensor_notes import are_clustered, offset_note, outlier_note
+from pdedsl.estimate.weak import has_weak_form
 
 # No interval claims more than this accuracy of the solution, relative to its spread.
 _LEAST_ERROR = 1e-7
 # A coarse declared grid excuses a pattern up to this share of the data's spread.
 _MOST_EXCUSED = 0.03
 
+_SEARCHED = "or the search missed the best values; bounds such as `unknown a in [1, 100]` guide it"
 _UNRESOLVED = (
     "the solver's grid did not converge; shrink the domain to what matters, or declare a grid, as in `2000 cells`"
 )
@@ -130,6 +132,7 @@ def diagnose(refined: Refined) -> Diagnosis:
                 f"the model is strained: {linked.pattern[row]:.0%} of the residual's variance is a pattern, not noise, "
                 "so a term or a boundary condition may be missing; the intervals are widened"
             )
+            notes += [_SEARCHED] * (bool(len(heads)) and not has_weak_form(experiment))
         elif linked.inflation[row] > 1.5 and result.rms[signal] > SOLVER_LEVEL * spread[row].min():
             notes.append(f"the residuals are correlated; the intervals are widened up to {widening[row]:.1f} times")
         if grid_error > SOLVER_LEVEL and pattern[row] > SOLVER_LEVEL:

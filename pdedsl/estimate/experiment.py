@@ -16,6 +16,7 @@ from pdedsl.estimate.measured import boundary_series
 from pdedsl.language.describe import assumptions
 from pdedsl.language.family import Family
 from pdedsl.lowering.sizes import natural_sizes
+from pdedsl.lowering.switches import with_ramps
 from pdedsl.lowering.system import System, lower
 from pdedsl.solve.devices import Placement
 from pdedsl.solve.grid import Grid, Sampling
@@ -58,7 +59,9 @@ class Experiment:
 
     @cached_property
     def system(self) -> System:
-        return lower(self.family)
+        gap = np.diff(self.data.times).min() if len(self.data.times) > 1 else 0.0
+        duration = max(gap / 10, 1e-5 * np.ptp(self.data.times), self.family.time.step or 0.0)
+        return with_ramps(lower(self.family), [unknown.name for unknown in self.family.unknowns], float(duration))
 
     @cached_property
     def _ordered(self) -> Observations:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from pdedsl.estimate.heads import Heads
@@ -12,6 +14,8 @@ from pdedsl.estimate.weak import is_linear
 from pdedsl.solve.grid import Grid
 
 _DECADES = 3.0
+# What may pass for noise, as shares of the data's spread: from this rough solver's error up.
+_NOISE = (3e-3, 0.05)
 _FINALISTS = [0, 1, 2, 5, 9, 14, 21, 30]
 
 
@@ -51,23 +55,52 @@ def search(shooting: Shooting, guess: np.ndarray, which: np.ndarray, prior: Prio
     )
     shooting.use(which, [resolution] * len(which), [resolution] * len(which))
     steps, shooting.most_steps = shooting.most_steps, 3000 + 3 * len(experiment.sampling.times)
-    trials = spread_of_values(heads, 64 * 2 ** min(len(heads.unknowns) - 1, 3))
-    costs = []
+    best, least, pending = guess.copy(), np.full(len(guess), np.inf), which
+    noise = 2 * np.log(1.3 * np.clip(experiment.noise / experiment.spread, *_NOISE) * experiment.spread).sum(axis=1)
+    for belief in (*_as_positive(prior, len(guess)), prior):
+        for trials in _finalists(shooting, guess, pending, belief.heads):
+            trial = guess.copy()
+            trial[pending, : len(heads)] = trials[pending]
+            optimum = minimise(shooting, trial, belief, pending, iterations=15)
+            cost = np.nan_to_num(np.log(optimum.variance[pending]).sum(axis=1), nan=1e9)
+            cost = np.full(len(pending), cost.mean()) if heads.shared.any() else cost
+            # A minimum that leaves only noise, and is found twice, will not be bettered.
+            settled = (abs(cost - least[pending]) < 1e-3) & (cost < noise[pending])
+            better = cost < least[pending]
+            best[pending[better]], least[pending[better]] = optimum.unknowns[pending[better]], cost[better]
+            pending = _without(pending, settled, heads)
+            if not len(pending):
+                break
+        pending = _without(pending, least[pending] < noise[pending], heads)
+        if not len(pending):
+            break
+    shooting.most_steps = steps
+    return best
+
+
+def _without(pending: np.ndarray, done: np.ndarray, heads: Heads) -> np.ndarray:
+    """Signals that share an unknown stay together."""
+    return pending if heads.shared.any() and done.mean() < 0.5 else pending[~done & ~heads.shared.any()]
+
+
+def _as_positive(prior: Prior, signals: int) -> list[Prior]:
+    """People mostly write constants so that they are positive, and a descent that changes a sign often strays."""
+    unknowns = prior.heads.unknowns
+    positive = tuple(replace(u, lower=0.0) if u.lower < 0 < u.upper and not u.arguments else u for u in unknowns)
+    return [] if positive == unknowns else [Prior(replace(prior.heads, unknowns=positive), signals, prior.population)]
+
+
+def _finalists(shooting: Shooting, guess: np.ndarray, which: np.ndarray, heads: Heads) -> np.ndarray:
+    """(finalist, signal, output), filled for the signals `which`."""
+    trials, costs = spread_of_values(heads, 64 * 2 ** min(len(heads.unknowns) - 1, 3)), []
     for signal in which:
         variants = np.tile(guess[signal], (len(trials), 1))
         variants[:, : len(heads)] = trials
         squares = [shooting.squares(part, np.full(len(part), signal)) for part in np.split(variants, len(trials) // 32)]
         costs.append(np.nan_to_num(np.log(np.concatenate(squares) + 1e-300).sum(axis=1), nan=1e9))
     ranks = np.argsort(np.sum(costs, axis=0, keepdims=True) if heads.shared.any() else costs, axis=1)
-    best, least = guess.copy(), np.full(len(guess), np.inf)
     # The best trials often share one plateau, so some come from further down the list.
-    for rank in ranks.T[_FINALISTS[: 3 if is_linear(problem.system, tuple(heads.layout.slices)) else None]]:
-        trial = guess.copy()
-        trial[which, : len(heads)] = trials[rank]
-        optimum = minimise(shooting, trial, prior, which, iterations=15)
-        cost = np.nan_to_num(np.log(optimum.variance[which]).sum(axis=1), nan=1e9)
-        cost = np.full(len(which), cost.sum()) if heads.shared.any() else cost
-        better = cost < least[which]
-        best[which[better]], least[which[better]] = optimum.unknowns[which[better]], cost[better]
-    shooting.most_steps = steps
-    return best
+    places = _FINALISTS[: 3 if is_linear(shooting.experiment.system, tuple(heads.layout.slices)) else None]
+    found = np.zeros((len(places), len(guess), len(heads)))
+    found[:, which] = trials[ranks.T[places]]
+    return found

@@ -42,7 +42,8 @@ class Trained:
         self._experiment = lambda data: Experiment(family, data, self.knots, fixed, sensor_offsets, scheme, device)
 
     def refined(self, data: Observations, horizon: Horizon) -> Result:
-        knowledge = Knowledge(self.population, self.propose, self.shared, self.novelty)
+        carried = self.model.settings.get("carried", {})
+        knowledge = Knowledge(self.population, self.propose, self.shared, self.novelty, carried)
         return fit_experiment(self._experiment(data), horizon, knowledge)
 
     def unrefined(self, data: Observations, horizon: Horizon) -> Result:

@@ -1,0 +1,43 @@
+"""Gives a switch at an unknown time a slope, so that a fit can tell which way to move it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import sympy as sp
+
+from pdedsl.language.calculus import TIME, Jet, plain
+from pdedsl.lowering.system import System
+
+
+def with_ramps(system: System, unknowns: Collection[str], duration: float) -> System:
+    """Each `where` that compares t with an unknown passes from one value to the other in about `duration`."""
+
+    def is_switch(condition: sp.Basic) -> bool:
+        is_timed = condition.has(TIME) and not condition.has(Jet, *(axis.symbol for axis in system.axes))
+        return is_timed and bool(condition.free_symbols & set(map(plain, unknowns)))
+
+    def share(condition: sp.Basic) -> sp.Expr:
+        if isinstance(condition, sp.And):
+            return sp.Mul(*map(share, condition.args))
+        if not is_switch(condition) or not hasattr(condition, "lts"):
+            return sp.Piecewise((1, condition), (0, True))
+        inside = condition.gts - condition.lts
+        return (1 + sp.tanh(2 * inside / (duration * abs(inside.diff(TIME)) + sp.Float(1e-300)))) / 2
+
+    def ramp(*pairs: sp.Tuple) -> sp.Expr:
+        (value, condition), *others = pairs
+        if not others or not any(is_switch(test) for _, test in pairs):
+            return sp.Piecewise(*pairs)
+        if not is_switch(condition):
+            return sp.Piecewise((value, condition), (ramp(*others), True))
+        return share(condition) * value + (1 - share(condition)) * ramp(*others)
+
+    if not any(is_switch(test) for formula in system.formulas for test in formula.atoms(sp.Rel)):
+        return system
+    return replace(
+        system,
+        states=tuple(replace(state, rate=state.rate.replace(sp.Piecewise, ramp)) for state in system.states),
+        conditions=tuple(replace(c, residual=c.residual.replace(sp.Piecewise, ramp)) for c in system.conditions),
+    )
