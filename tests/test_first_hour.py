@@ -89,7 +89,9 @@ def test_a_forecast_at_one_sensor_can_be_plotted_without_its_family(tmp_path, su
     family = "c_t = D*c_aa\na in [0, 1]\nc = 0 on boundary\nc = sin(pi*a) at t = 0"
     data = pd.DataFrame({"t": (t := np.linspace(0, 1, 9)), "a": 0.5, "c": np.exp(-t)})
     pdedsl.fit(family, data, output=tmp_path / f"forecast{suffix}")
-    assert pdedsl.plot(tmp_path / f"forecast{suffix}").axes[1].get_xlabel() == "a"
+    (panel,) = pdedsl.plot(tmp_path / f"forecast{suffix}").axes
+    assert panel.lines[0].get_label() == "a = 0.5" and len(panel.collections) == 1
+    np.testing.assert_allclose(panel.lines[0].get_ydata(), np.exp(-t), atol=1e-3)
 
 
 def test_ordinary_slips_are_named(tmp_path, pumping):
@@ -116,4 +118,31 @@ def test_results_name_the_samples_of_a_table(tmp_path):
     assert found == pytest.approx(rates, rel=1e-3)
     assert "signal 1 (wet)" in str(result)
     assert set(pd.read_csv(tmp_path / "forecast.csv")["signal_label"]) == {"wet", "'=dry"}
-    assert pdedsl.plot(tmp_path / "forecast.csv").axes and pdedsl.plot(result).axes
+    assert pdedsl.plot(tmp_path / "forecast.csv").axes
+    for source in (result, result.forecast, tmp_path / "data.csv"):
+        assert pdedsl.plot(source, signal="wet").get_suptitle() == "signal 1 of 2"
+    unnamed = pd.read_csv(tmp_path / "data.csv").rename(columns={"signal": "batch"})
+    with pytest.raises(pdedsl.InputError, match="--map 'signal=batch'"):
+        pdedsl.fit(family, unnamed)
+    noise = np.random.default_rng(0).normal(0, 0.2, len(unnamed))
+    repeats = unnamed.assign(u=np.tile(unnamed["u"][: len(unnamed) // 2], 2) + noise)
+    assert len(pdedsl.fit(family, repeats).signals) == 1
+
+
+def test_intervals_hold_the_uncertainty_of_shared_unknowns():
+    """One wave decays at D*pi^2 + k, so a new signal knows its k only as well as training knew D."""
+    random, x, t = np.random.default_rng(0), np.linspace(0, 1, 21), np.linspace(0, 1, 21)[:, None]
+
+    def signals(rates, second, noise):
+        waves = ((1, 1.0), (2, second))
+        u = [
+            sum(w * np.exp(-(0.05 * (n * np.pi) ** 2 + k) * t) * np.sin(n * np.pi * x) for n, w in waves) for k in rates
+        ]
+        return {"u": u + noise * random.standard_normal((len(rates), 21, 21)), "t": t[:, 0], "x": x}
+
+    model = pdedsl.train(
+        "u_t = D*u_xx - k*u\nu = 0 on boundary\nshared D\nunknown k", data=signals([0.2, 0.5, 0.8], 0.2, 0.02)
+    )
+    (signal,) = pdedsl.predict(model, signals([0.4], 0.0, 0.001)).signals
+    D, k = (np.ptp(signal.coefficients[name].interval) for name in "Dk")
+    assert signal.status == "ok" and k == pytest.approx(np.pi**2 * D, rel=0.3)

@@ -10,6 +10,8 @@ from matplotlib.figure import Figure
 
 from pdedsl.api.inputs import read_options, require
 from pdedsl.api.outputs import OptionalPath
+from pdedsl.data.names import listing
+from pdedsl.data.observations import Observations
 from pdedsl.data.read import Source, read
 from pdedsl.data.survey import survey
 from pdedsl.data.write import check_output
@@ -26,13 +28,13 @@ def plot(
     output: OptionalPath = None,
     *,
     family: FamilyLike | None = None,
-    signal: int = 0,
+    signal: int | str = 0,
     **reading: Any,
 ) -> Figure:
-    """Draws one signal of data or of a forecast. An `output` that ends in .gif is an animation."""
+    """Draws one signal of data or of a forecast, by number or label. An `output` that ends in .gif is an animation."""
     if output is not None:
         check_output(output, [data], (*PICTURE_SUFFIXES, ".gif"))
-    source, options = data.make_forecast(False) if isinstance(data, Result) else data, read_options(reading)
+    source, options = data.dataset() if isinstance(data, Result) else data, read_options(reading)
     schema = (
         survey(source, options) if family is None else replace(schema_of(load_family(family)), givens={}, unknowns={})
     )
@@ -40,12 +42,19 @@ def plot(
         observations = read(source, schema, options)
     except InputError as problem:
         raise InputError(f"{problem}{'; or let --family name the fields and axes' * (family is None)}") from None
-    require(
-        0 <= signal < observations.signals, f"--signal {signal}: the data hold signals 0 to {observations.signals - 1}"
-    )
+    signal = _number_of(signal, observations)
     figure = data_figure(observations, signal)
     if output is not None and Path(output).suffix.lower() == ".gif":
         save_animation(observations, signal, output)
     elif output is not None:
         save_figure(figure, output)
     return figure
+
+
+def _number_of(signal: int | str, data: Observations) -> int:
+    labels = [] if data.labels is None else data.labels.tolist()
+    if str(signal).isdecimal() and int(signal) < data.signals:
+        return int(signal)
+    named = f", labelled {listing(labels)}" if labels else ""
+    require(str(signal) in labels, f"--signal {signal}: the data hold signals 0 to {data.signals - 1}{named}")
+    return labels.index(str(signal))

@@ -133,7 +133,7 @@ def compare(methods: tuple[str, ...], json: bool, **options: Any) -> None:
 @argument("data")
 @option("-o", "--output", help="A .png, .pdf or .svg, or a .gif to animate.")
 @option("--family", help="The family that names the fields and axes.")
-@option("--signal", default=0, help="Which signal.")
+@option("--signal", default="0", help="Which signal, by number or label.")
 @o.reading
 def plot(data: str, output: str | None, json: bool, **options: Any) -> None:
     """Draw data or a forecast: space against time, profiles, or an animation."""

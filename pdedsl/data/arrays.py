@@ -36,7 +36,7 @@ class _Reader:
 
     def read(self) -> Observations:
         schema, names = self.schema, self.names
-        named = self.find("signal")
+        named = self.find("signal", "signal_label")
         fields, givens = self.find(*schema.fields), self.find(*schema.givens)
         time = () if schema.steady else ("t",)
         labels = self.find(*time, *schema.axes, *extra_axes(schema))
@@ -75,7 +75,7 @@ class _Reader:
             given={name: _for_signals(array, signals) for name, array in given.items()},
             truth={name: array for name, array in truth.items() if array is not None},
             notes=tuple(names.remarks),
-            labels=_labels(self.arrays[named["signal"]].values, signals) if named else None,
+            labels=_labels(self.arrays[[*named.values()][-1]].values, signals) if named else None,
         )
 
     def find(self, *wanted: str, exact: bool = False) -> dict[str, str]:

@@ -115,6 +115,14 @@ def count_replicates(observations: Observations) -> int:
     return int(np.count_nonzero((np.diff(observations.frame) == 0) & (np.diff(observations.point) == 0)))
 
 
+def differ_smoothly(values: np.ndarray) -> bool:
+    """Whether the rows of (row, sample) depart from their mean in a pattern of over a fifth of the data's spread."""
+    present = np.ma.masked_invalid(values.real)
+    departure = present - present.mean(axis=0)
+    products = (departure[:, 1:] * departure[:, :-1]).compressed()
+    return len(products) >= 20 and products.mean() > max(0.5 * departure.var(), 0.2**2 * present.var())
+
+
 def _repeat_number(keys: np.ndarray) -> np.ndarray:
     """For each key, how many equal keys came before it."""
     order = np.argsort(keys, kind="stable")

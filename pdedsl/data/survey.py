@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -17,12 +17,13 @@ from pdedsl.data.options import ReadOptions
 from pdedsl.data.read import Source, load_with
 from pdedsl.errors import InputError
 
+BAND_ENDS = ("_lower", "_upper")
 _AXES = ("r", "x", "y", "z")
 _NOT_FIELDS = ("signal", "t", "time", "signal_status", "signal_label")
 
 
 def survey(source: Source, options: ReadOptions) -> Schema:
-    """The largest arrays are the fields.
+    """The largest arrays are the fields, followed by the ends of a forecast's band.
 
     In a table they are the columns that are no coordinate, or what --map names.
     """
@@ -53,6 +54,7 @@ def survey(source: Source, options: ReadOptions) -> Schema:
     is_steady = not any(name.lower() in ("t", "tt", "time") for name in numeric) and not any(
         link.name == "t" for link in options.links()
     )
+    fields += _bands(fields, numeric)
     return Schema(
         tuple(fields), axes, is_steady, tuple(name for name in fields if np.iscomplexobj(numeric[name].values))
     )
@@ -75,7 +77,7 @@ def _arrays(source: Source) -> dict[str, array_files.Stored] | None:
 
 
 def _could_be_field(name: str, stored: array_files.Stored) -> bool:
-    return name not in _NOT_FIELDS and stored.dims != (name,) and not name.endswith(("_lower", "_upper"))
+    return name not in _NOT_FIELDS and stored.dims != (name,) and not name.endswith(BAND_ENDS)
 
 
 def _columns(source: Source) -> tuple[list[str], list[str]]:
@@ -91,4 +93,8 @@ def _columns(source: Source) -> tuple[list[str], list[str]]:
     names = [without_unit(name.strip()) for name in names]
     axes = [name for name in _AXES if name in names] or (names[2:3] if names[:2] == ["signal", "t"] else [])
     others = [name for name in names if name not in (*axes, *_NOT_FIELDS) and not TIME_WORD.match(name)]
-    return axes, others[:1] if axes else []
+    return axes, [*others[:1], *_bands(others[:1], names)] if axes else []
+
+
+def _bands(fields: list[str], names: Collection[str]) -> list[str]:
+    return [name + end for name in fields for end in BAND_ENDS if name + end in names]

@@ -16,7 +16,7 @@ from pdedsl.data.dates import check_clock, elapsed
 from pdedsl.data.names import Names, listing
 from pdedsl.data.observations import Observations, Schema
 from pdedsl.data.options import line_range
-from pdedsl.data.samples import Records, check_deviations, count_replicates, from_records, refuse
+from pdedsl.data.samples import Records, check_deviations, count_replicates, differ_smoothly, from_records, refuse
 from pdedsl.data.table import Table
 from pdedsl.errors import InputError
 
@@ -49,11 +49,13 @@ class _Reader:
         columns = self.columns
         if self.options.axes and not any(" across" in remark for remark in self.names.remarks):
             self.names.remarks.append("the headings give the layout, so --axes has no effect")
-        fields = {name: self.records(name, series) for name, series in columns.series.items()}
-        inputs = {name: self.records(name, list(map(Series, found))) for name, found in columns.givens.items()}
+        fields = {name: self.records(name, series, self.signal) for name, series in columns.series.items()}
+        inputs = {n: self.records(n, list(map(Series, found)), self.signal) for n, found in columns.givens.items()}
         observations = from_records(columns.axes, self.signals, fields or inputs)
         if count_replicates(observations):
             columns.explain_replicates()
+            for column in self.names.spare() if fields and not columns.signal else ():
+                self.refuse_unlike_replicates(column, observations)
         truth = {name: self.constant(name, found[0]) for name, found in columns.truth.items() if found}
         return replace(
             observations,
@@ -105,13 +107,26 @@ class _Reader:
         number = {label: index for index, label in enumerate(ordered)}
         return np.array([number.get(label or "", -1) for label in labels])[codes], len(ordered)
 
-    def records(self, name: str, series: Sequence[Series]) -> Records:
+    def refuse_unlike_replicates(self, column: int, pooled: Observations) -> None:
+        """If this column tells the replicates apart, they must differ by little more than noise."""
+        codes, labels = pd.factorize(self.table.columns[column], use_na_sentinel=False)
+        if not 1 < len(labels) <= 2 * len(pooled.frame) / (len(pooled.frame) - count_replicates(pooled)):
+            return
+        fields = {name: self.records(name, series, codes) for name, series in self.columns.series.items()}
+        apart, label = from_records(self.columns.axes, len(labels), fields), self.table.labels[column]
+        if not count_replicates(apart) and any(map(differ_smoothly, apart.values.values())):
+            raise InputError(
+                f"the rows repeat each time and place for each {label!r}, and differ by far more than noise; "
+                f"give --map 'signal={label}' to fit them apart, or remove that column to pool them"
+            )
+
+    def records(self, name: str, series: Sequence[Series], signal: np.ndarray) -> Records:
         table, count = self.table, len(self.table.lines)
         siblings = [one.column for one in series]
         parts = []
         for one in series:
             value = table.numbers(one.column, name in self.schema.complex_fields)
-            measured, keep = ~np.isnan(value), self.signal >= 0
+            measured, keep = ~np.isnan(value), signal >= 0
             refuse(measured & ~keep, table.place(one.column), "the row has no signal")
             place = [np.zeros(count)] if self.schema.steady else []
             for axis in (*self.columns.time, *self.columns.axes):
@@ -125,7 +140,7 @@ class _Reader:
                 refuse(measured & np.isnan(place[-1]), table.place(column), f"{axis} is missing for a value of {name}")
                 keep &= ~np.isnan(place[-1])
             std = self.deviations(name, one.column, siblings, value)
-            parts.append((self.signal[keep], np.column_stack(place)[keep], value[keep], std[keep]))
+            parts.append((signal[keep], np.column_stack(place)[keep], value[keep], std[keep]))
         signal, places, value, std = (np.concatenate(part) for part in zip(*parts, strict=True))
         if not len(value):
             raise InputError(f"every value of {name} is missing")
@@ -171,7 +186,8 @@ class _Reader:
         array, index = np.full(shape, np.nan), (records.signal[known], *(inverse for _, inverse in found.values()))
         array[index] = records.value[known]
         if np.isnan(array).any() or (array[index] != records.value[known]).any():
-            raise InputError(f"{need}, but some are missing or differ between rows")
+            hint = "; for a step, give its two values a moment apart" * ("t" in found)
+            raise InputError(f"{need}, but some are missing or differ between rows{hint}")
         return xr.DataArray(array, {axis: values for axis, (values, _) in found.items()}, ("signal", *found))
 
     def constant(self, name: str, column: int) -> xr.DataArray | None:
