@@ -27,10 +27,12 @@ def test_tiles_give_what_plain_steps_give(monkeypatch, threads, equation, nodes)
     family, orders, obey = f"{equation}\n{PLANE.format(nodes)}{LAW}", [], wide.WideBlock._run
     monkeypatch.setenv("OMP_NUM_THREADS", threads)
     monkeypatch.setattr(wide, "_WORK_FOR_A_THREAD", 1)
+    monkeypatch.setattr(wide, "_CACHE_BYTES", 100_000)
     monkeypatch.setattr(wide.WideBlock, "_run", lambda *arguments: orders.append(obey(*arguments)))
     tiled = pdedsl.simulate(family)["u"]
     assert orders and abs(tiled[0, -1] - tiled[0, 0]).max() > 1e-3
     monkeypatch.setattr(finite, "_TILED", np.inf)
+    monkeypatch.setattr(finite, "_WIDE", np.inf)
     np.testing.assert_allclose(tiled, pdedsl.simulate(family)["u"], atol=1e-12)
 
 

@@ -1,4 +1,4 @@
-"""Takes what stays the same from step to step out of a rate."""
+"""Arranges a rate so that a step costs little: what stays the same from step to step is taken out of it."""
 
 from __future__ import annotations
 
@@ -35,3 +35,16 @@ def scaled(node: sp.Expr, factor: sp.Expr) -> sp.Expr:
     if len(terms) > 1 and not is_stencil and any(not own.is_number for own, _ in parts):
         return sp.Add(*[scaled(term, factor * fixed) for term in terms])
     return factor * node
+
+
+def gathered(rate: sp.Expr, centre: Tap, coordinates: list[sp.Symbol]) -> sp.Expr:
+    """The same sum, with one product for all that multiplies the centre of its stencils."""
+    factors, others = [], []
+    for term in sp.Add.make_args(rate):
+        fixed, varying = term.as_independent(Tap, TIME, as_Add=False)
+        # A factor that varies from node to node would need one more array.
+        parts = () if fixed.has(*coordinates) else sp.Add.make_args(varying)
+        own = [part for part in parts if centre in sp.Mul.make_args(part)]
+        factors += [fixed * part / centre for part in own]
+        others.append(fixed * (varying - sp.Add(*own)))
+    return centre * sp.Add(*factors) + sp.Add(*others)

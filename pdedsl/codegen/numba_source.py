@@ -16,7 +16,7 @@ from functools import lru_cache
 import sympy as sp
 
 from pdedsl.codegen.cubic import cubic_source
-from pdedsl.codegen.hoisting import hoist, scaled
+from pdedsl.codegen.hoisting import gathered, hoist, scaled
 from pdedsl.codegen.numbers import lift_numbers
 from pdedsl.codegen.printer import Printer, identifier, indent, with_definitions
 from pdedsl.codegen.spline_source import HELPERS, PER_ARGUMENT, PER_PIECE, PIECE, Piece, spline_function, spline_name
@@ -79,7 +79,11 @@ class _Writer:
         return f"x{self.coordinates.index(node)}" if node in self.coordinates else identifier("c", node.name)
 
     def write(self) -> NumbaSource:
-        rates = [hoist(scaled(rate, _STEP) if self.euler else rate, self.hoisted) for rate in self.scheme.rates]
+        rates = [scaled(rate, _STEP) if self.euler else rate for rate in self.scheme.rates]
+        if self.wide and self.euler:
+            centres = (Tap.of(part, (0,) * (self.last + 1)) for part in self.system.parts)
+            rates = [gathered(rate, centre, self.coordinates) for rate, centre in zip(rates, centres, strict=True)]
+        rates = [hoist(rate, self.hoisted) for rate in rates]
         scalars = [value for value in self.hoisted if all(isinstance(s, Geometry) for s in value.free_symbols)]
         volumes = [value for value in self.hoisted if self.last and value.has(*self.coordinates[:-1])]
         rows = [value for value in self.hoisted if value not in scalars and value not in volumes]

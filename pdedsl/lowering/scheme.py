@@ -32,7 +32,10 @@ class Scheme:
 
 
 @lru_cache(maxsize=64)
-def discretise(system: System, accuracy: int = 2, upwind: bool = False, rough: frozenset[str] = frozenset()) -> Scheme:
+def discretise(
+    system: System, accuracy: int = 2, upwind: bool = False, rough: frozenset[str] = frozenset(), spare: int = 0
+) -> Scheme:
+    """The last axis gets `spare` more ghosts than its stencils need."""
     system = as_real(system)
     differences, origin = Differences(system.axes, accuracy, rough), (sp.S.Zero,) * len(system.axes)
     rates = [differences.at(clamp_powers(state.rate), origin) for state in system.states]
@@ -40,6 +43,7 @@ def discretise(system: System, accuracy: int = 2, upwind: bool = False, rough: f
         rates = [rate + dissipation(system, state) for rate, state in zip(rates, system.states, strict=True)]
     taps = set().union(*(rate.atoms(Tap) for rate in rates))
     ghosts = tuple(max([accuracy // 2, *(abs(tap.offset[k]) for tap in taps)]) for k in range(len(system.axes)))
+    ghosts = (*ghosts[:-1], ghosts[-1] + spare)
     closures = [
         close_end(system, k, side, accuracy, ghosts[k])
         for k, axis in enumerate(system.axes)

@@ -56,6 +56,10 @@ class FiniteSolver:
             self.spectral.scheme if self.spectral else discretise(system, resolution.accuracy, resolution.upwind, rough)
         )
         self.grid = Grid(system.axes, resolution.counts)
+        row = resolution.counts[-1] + 2 * self.scheme.ghosts[-1]
+        if resolution.stepper == "ftcs" and self.grid.size >= _TILED and len(system.axes) > 1 and row % 4 == 2:
+            # Every row then begins on a whole vector.
+            self.scheme = discretise(system, resolution.accuracy, resolution.upwind, rough, spare=1)
         for k, (axis, count) in enumerate(zip(system.axes, resolution.counts, strict=True)):
             if count < self.scheme.fewest_nodes(k):
                 raise InputError(f"{axis.name} has {count} nodes, but its stencils need {self.scheme.fewest_nodes(k)}")
@@ -256,7 +260,8 @@ class FiniteSolver:
         blocks = self._blocks(signals, group, source)
 
         def work(share: np.ndarray) -> None:
-            block, states = self._block(source, share.shape[1]), _apart(self.live.size * share.shape[1])
+            lanes = share.shape[1]
+            block, states = self._block(source, lanes), _apart(self.live.size * lanes, int(self.inner[0]) * lanes)
             if is_wide and self.live.size >= _TILED:
                 march_euler.function(WideBlock(block, self.scheme, self.grid.counts[0]), job, share, step, states)
             else:
@@ -265,15 +270,15 @@ class FiniteSolver:
         for_each(work, self._shares(job, blocks))
 
 
-def _aligned(size: int) -> np.ndarray:
-    """Zeros that begin on a cache line."""
+def _aligned(size: int, first: int = 0) -> np.ndarray:
+    """Zeros whose item `first` begins a cache line."""
     spare = np.zeros(size + 8)
-    return spare[-spare.ctypes.data // 8 % 8 :][:size]
+    return spare[(-spare.ctypes.data // 8 - first) % 8 :][:size]
 
 
-def _apart(size: int) -> np.ndarray:
+def _apart(size: int, first: int) -> np.ndarray:
     """Two states that lie half a page apart. A processor stalls where loads and stores agree in their last 12 bits."""
-    return _aligned(2 * (size + (256 - size) % 512)).reshape(2, -1)
+    return _aligned(2 * (size + (256 - size) % 512), first).reshape(2, -1)
 
 
 def _at_least_one_column(parameters: np.ndarray) -> np.ndarray:

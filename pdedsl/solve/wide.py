@@ -19,8 +19,8 @@ from pdedsl.solve.steppers import job as transfers
 from pdedsl.solve.steppers.block import Block, call
 from pdedsl.solve.threads import for_each, thread_count
 
-# What a core's own cache can be counted on to hold.
-_CACHE_BYTES = 400_000
+# A thread's share of the last cache. Bands thin enough for a core's own cache are slower: they defeat its prefetching.
+_CACHE_BYTES = 6_000_000
 _MOST_STEPS = 128
 # Fewer node updates than this do not repay a thread.
 _WORK_FOR_A_THREAD = 2e6
@@ -107,8 +107,8 @@ def _schedule(rows: int, reach: int, margin: int, strips: int, height: int, cach
 
 def _skewed(firsts: np.ndarray, stops: np.ndarray, reach: int, cached: int) -> Orders:
     """Covers rows firsts[k] to stops[k] at each step k, in bands that lean back so that each row is ready in time."""
-    band = max(1, cached // 6)
-    depth = max(4, (cached - band) // reach - 2)
+    band = max(8, cached // 3)
+    depth = max(8, (cached - band) // reach)
     orders = []
     for base in range(0, len(firsts), depth):
         steps = range(base, min(base + depth, len(firsts)))
