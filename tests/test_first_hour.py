@@ -146,3 +146,12 @@ def test_intervals_hold_the_uncertainty_of_shared_unknowns():
     (signal,) = pdedsl.predict(model, signals([0.4], 0.0, 0.001)).signals
     D, k = (np.ptp(signal.coefficients[name].interval) for name in "Dk")
     assert signal.status == "ok" and k == pytest.approx(np.pi**2 * D, rel=0.3)
+
+
+def test_a_threshold_is_fitted():
+    t, x = np.linspace(0, 1, 41), np.linspace(0, 1, 6)
+    u = np.minimum(t, 0.43 + 0.3 * (t - 0.43))[:, None] + 0.003 * np.random.default_rng(0).standard_normal((41, 6))
+    family = "u_t = 0.1*u_xx + where(u > level, slow, 1)\nx in [0, 1]\nno flux on boundary\nu = 0 at t = 0"
+    result = pdedsl.fit(family, {"u": u, "t": t, "x": x})
+    assert result.signals[0].status == "ok"
+    assert (result.values("level")[0], result.values("slow")[0]) == pytest.approx((0.43, 0.3), abs=0.01)

@@ -59,9 +59,15 @@ class Experiment:
 
     @cached_property
     def system(self) -> System:
-        gap = np.diff(self.data.times).min() if len(self.data.times) > 1 else 0.0
-        duration = max(gap / 10, 1e-5 * np.ptp(self.data.times), self.family.time.step or 0.0)
-        return with_ramps(lower(self.family), [unknown.name for unknown in self.family.unknowns], float(duration))
+        return with_ramps(lower(self.family), [unknown.name for unknown in self.family.unknowns], self._ramp_width)
+
+    def _ramp_width(self, name: str) -> float:
+        """An unobserved field is taken to vary like an observed one."""
+        times, values = self.data.times, self.data.values
+        if name != "t":
+            return 0.05 * float(np.nanstd(values.get(name, next(iter(values.values())))))
+        gap = np.diff(times).min() if len(times) > 1 else 0.0
+        return float(max(gap / 10, 1e-5 * np.ptp(times), self.family.time.step or 0.0))
 
     @cached_property
     def _ordered(self) -> Observations:

@@ -1,8 +1,8 @@
-"""Gives a switch at an unknown time a slope, so that a fit can tell which way to move it."""
+"""Gives a switch at an unknown time or level a slope, so that a fit can tell which way to move it."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 import sympy as sp
@@ -11,12 +11,14 @@ from pdedsl.language.calculus import TIME, Jet, plain
 from pdedsl.lowering.system import System
 
 
-def with_ramps(system: System, unknowns: Collection[str], duration: float) -> System:
-    """Each `where` that compares t with an unknown passes from one value to the other in about `duration`."""
+def with_ramps(system: System, unknowns: Collection[str], width: Callable[[str], float]) -> System:
+    """Each `where` that compares an unknown with t or a field changes over about the `width` of that."""
+
+    def moving(condition: sp.Basic) -> list[sp.Symbol]:
+        return sorted((s for s in condition.free_symbols if s == TIME or (isinstance(s, Jet) and not s.along)), key=str)
 
     def is_switch(condition: sp.Basic) -> bool:
-        is_timed = condition.has(TIME) and not condition.has(Jet, *(axis.symbol for axis in system.axes))
-        return is_timed and bool(condition.free_symbols & set(map(plain, unknowns)))
+        return bool(moving(condition) and condition.free_symbols & set(map(plain, unknowns)))
 
     def share(condition: sp.Basic) -> sp.Expr:
         if isinstance(condition, sp.And):
@@ -24,7 +26,8 @@ def with_ramps(system: System, unknowns: Collection[str], duration: float) -> Sy
         if not is_switch(condition) or not hasattr(condition, "lts"):
             return sp.Piecewise((1, condition), (0, True))
         inside = condition.gts - condition.lts
-        return (1 + sp.tanh(2 * inside / (duration * abs(inside.diff(TIME)) + sp.Float(1e-300)))) / 2
+        span = sum(abs(inside.diff(symbol)) * width(symbol.name) for symbol in moving(condition))
+        return (1 + sp.tanh(2 * inside / (span + sp.Float(1e-300)))) / 2
 
     def ramp(*pairs: sp.Tuple) -> sp.Expr:
         (value, condition), *others = pairs
