@@ -141,6 +141,7 @@ def test_a_printed_catalogue_family_parses_back(name):
 @given(EQUATIONS)
 @example("u_t = u_xx + (max(v, x))_x\nx in [0, 1]\n")
 @example("u_t = u_xx + (abs(x))_x\nx in [0, 1]\n")
+@example("u_t = u_xx + sin(tanh((b'(u))^a))\nx in [0, 1]\nperiodic x")
 @example("u_t = u_xx + where(where(x < 0.5, u, u_x) < 0, 1, 2)\nx in [0, 1]\n")
 @example("u_t = u_xx + where(u < 0, 1, where(x < 0.5, 1, 2))\nx in [0, 1]\n")
 @example("u_t = u_xx + (max(u, 1/u_x))_x\nx in [0, 1]\nno flux on boundary")

@@ -88,7 +88,9 @@ class Apply(sp.Function):
 
     @property
     def function(self) -> str:
-        return self.args[0].name
+        # SymPy's own rewriting can wrap the name, as in 1*b.
+        (symbol,) = self.args[0].free_symbols
+        return symbol.name
 
     @property
     def arguments(self) -> tuple[sp.Expr, ...]:
