@@ -134,8 +134,11 @@ def _deserves(stage: str, fit: Attempt, row: int, knowledge: Knowledge) -> bool:
     poor = status not in ("ok", "unidentifiable")
     if stage == "untrained":
         return knowledge.population is not None and (poor or bool(fit.diagnosis.surprising[row]))
+    has_functions = any(unknown.arguments for unknown in experiment.heads.unknowns)
+    if not poor and not (stage == "richer" and has_functions):
+        return False
     if stage == "alone":
-        return poor and len(experiment) > 1 and fit.windows is None
+        return len(experiment) > 1 and fit.windows is None
     # Without a weak form, the fit so far began with a search.
     if stage == "search" and not has_weak_form(experiment):
         return False
@@ -144,8 +147,7 @@ def _deserves(stage: str, fit: Attempt, row: int, knowledge: Knowledge) -> bool:
         # Where unknowns enter linearly, a small misfit is the equation's own and not a wrong minimum.
         is_small = share < 0.1 + 1.5 * experiment.noise[row].max() / experiment.spread[row].max()
         names = tuple(experiment.heads.layout.slices)
-        return poor and bool(names) and not (is_small and is_linear(experiment.system, names))
-    has_functions = any(unknown.arguments for unknown in experiment.heads.unknowns)
+        return bool(names) and not (is_small and is_linear(experiment.system, names))
     could_refine_start = min(map(len, experiment.lattice.coordinates)) > 8 and len(experiment.family.starts) < len(
         experiment.system.states
     )
