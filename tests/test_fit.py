@@ -136,7 +136,7 @@ def test_a_measured_boundary_and_sensor_offsets():
     wave = np.exp(-2.5 * x) * np.sin(2 * np.pi * t[:, None] - 2.5 * x) + np.random.default_rng(0).normal(0, 0.1, 9)
     (signal,) = fit("u_t = D*u_xx", noisy(wave), t, x, sensor_offsets=True).signals
     assert signal.status == "ok" and covers(signal.coefficients["D"], np.pi / 2.5**2)
-    with pytest.raises(pdedsl.InputError, match="boundary line"):
+    with pytest.raises(pdedsl.InputError, match="state it instead"):
         fit("u_t = D*u_xx", wave, t, x, until=3)
 
 

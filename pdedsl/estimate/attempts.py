@@ -74,7 +74,8 @@ def attempt(
             experiment, np.repeat(guess, len(begins), axis=0), Prior(experiment.heads, len(begins)), detail
         )
         return Attempt(refined, diagnose(refined), begins)
-    refined = refine(experiment, guess, prior, detail)
+    # Without a weak form the first attempt has searched already, so a second search must look more closely.
+    refined = refine(experiment, guess, prior, detail, 8 if searching and not has_weak_form(experiment) else 1)
     return Attempt(refined, diagnose(refined))
 
 
@@ -139,9 +140,6 @@ def _deserves(stage: str, fit: Attempt, row: int, knowledge: Knowledge) -> bool:
         return False
     if stage == "alone":
         return len(experiment) > 1 and fit.windows is None
-    # Without a weak form, the fit so far began with a search.
-    if stage == "search" and not has_weak_form(experiment):
-        return False
     share = fit.diagnosis.rms[row] / experiment.spread[row].max()
     if stage in ("search", "like the others"):
         # Where unknowns enter linearly, a small misfit is the equation's own and not a wrong minimum.

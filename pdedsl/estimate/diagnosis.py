@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from pdedsl.estimate.identifiability import bound_notes, combination_note, is_vague
+from pdedsl.estimate.identifiability import anchor_notes, bound_notes, combination_note, is_vague, open_functions
 from pdedsl.estimate.least_squares import Reduced, invert, solve_shared, times
 from pdedsl.estimate.refine import SOLVER_LEVEL, Refined, declared_grid_error
-from pdedsl.estimate.residuals import Correlation, autocorrelation, correlation, inflation
+from pdedsl.estimate.residuals import Correlation, autocorrelation, correlation, exceeds_stated, inflation
 from pdedsl.estimate.results import Status
 from pdedsl.estimate.sensitivity import NUDGE, slopes
 from pdedsl.estimate.sensor_notes import are_clustered, offset_note, outlier_note
@@ -20,6 +20,8 @@ from pdedsl.estimate.weak import has_weak_form
 _LEAST_ERROR = 1e-7
 # A coarse declared grid excuses a pattern up to this share of the data's spread.
 _MOST_EXCUSED = 0.03
+# Correlation in time passes for a sensor's noise up to this share.
+_MOST_COLOURED = 0.15
 
 _SEARCHED = "or the search missed the best values; bounds such as `unknown a in [1, 100]` guide it"
 _UNRESOLVED = (
@@ -71,7 +73,9 @@ def diagnose(refined: Refined) -> Diagnosis:
         weighted / np.sqrt((weighted**2).sum(axis=2, keepdims=True) / counts[..., None] + 1e-300), refined.neighbours
     )
     result.grid_error = grid_error = declared_grid_error(refined)
-    pattern = np.sqrt(linked.pattern * (squares / counts / spread**2).max(axis=1))
+    level = (squares / counts / spread**2).max(axis=1)
+    linked.pattern[:] = np.where(linked.share * level > _MOST_COLOURED**2, linked.share, linked.pattern)
+    pattern = np.sqrt(linked.pattern * level)
     misfit = pattern > np.maximum(np.clip(grid_error, SOLVER_LEVEL, _MOST_EXCUSED), 3 * refined.error[good])
     # A solver's error, ours or the data's, is as correlated as can be, so all of it counts against every coefficient.
     systematic = np.maximum(np.maximum(refined.error[good] / 2, pattern * ~misfit), _LEAST_ERROR)
@@ -102,8 +106,10 @@ def diagnose(refined: Refined) -> Diagnosis:
         axis=1
     )
     dropped = (experiment.weight[good] > 0) & ~used
+    left_open, anchored = open_functions(heads), anchor_notes(heads)
+    exceeds = exceeds_stated((weighted**2).sum(axis=2), counts, experiment.stated[good])
     for row, signal in enumerate(good.tolist()):
-        notes: list[str] = []
+        notes = anchored.copy()
         status: Status = "ok"
         result.undetermined[signal] = set()
         if dropped[row].any():
@@ -133,6 +139,9 @@ def diagnose(refined: Refined) -> Diagnosis:
                 "so a term or a boundary condition may be missing; the intervals are widened"
             )
             notes += [_SEARCHED] * (bool(len(heads)) and not has_weak_form(experiment))
+        elif exceeds[row] and result.rms[signal] > max(SOLVER_LEVEL, 3 * refined.error[signal]) * spread[row].min():
+            status = "misfit"
+            notes.append("the residual is far larger than the stated standard deviations")
         elif linked.inflation[row] > 1.5 and result.rms[signal] > SOLVER_LEVEL * spread[row].min():
             notes.append(f"the residuals are correlated; the intervals are widened up to {widening[row]:.1f} times")
         if grid_error > SOLVER_LEVEL and pattern[row] > SOLVER_LEVEL:
@@ -149,6 +158,10 @@ def diagnose(refined: Refined) -> Diagnosis:
             status = "unidentifiable"
             result.undetermined[signal] = {name for name, part in heads.layout.slices.items() if vague[row, part].any()}
             notes.append(combination_note(heads, result.undetermined[signal], values[row], covariance[row]))
+        if left_open:
+            status = "unidentifiable" if status == "ok" else status
+            result.undetermined[signal] |= set(left_open)
+            notes += left_open.values()
         result.status[signal], result.notes[signal] = status, notes
     return result
 

@@ -15,6 +15,7 @@ from pdedsl.estimate.lattice import Lattice, fill_lattice
 from pdedsl.estimate.measured import boundary_series
 from pdedsl.language.describe import assumptions
 from pdedsl.language.family import Family
+from pdedsl.lowering.gauges import free_parts
 from pdedsl.lowering.sizes import natural_sizes
 from pdedsl.lowering.switches import with_ramps
 from pdedsl.lowering.system import System, lower
@@ -126,15 +127,24 @@ class Experiment:
         return np.nan_to_num(self._raw) if self.has_gaps else self._raw
 
     @cached_property
+    def _std(self) -> np.ndarray:
+        """NaN where none is stated."""
+        data, both = self._ordered, 1 + 1j
+        return self._stack({n: data.std.get(n, np.full(v.shape, np.nan)) * both for n, v in data.values.items()})
+
+    @cached_property
+    def stated(self) -> np.ndarray:
+        """(signal, state): the typical stated standard deviation, or NaN."""
+        if not self.data.std:
+            return np.full(self._raw.shape[:2], np.nan)
+        return np.ma.median(np.ma.masked_invalid(self._std), axis=2).filled(np.nan)
+
+    @cached_property
     def weight(self) -> np.ndarray:
         """1 over a sample's stated standard deviation, scaled to about 1; 0 for a gap or a measured start."""
         data, weight = self._ordered, 1.0 - np.isnan(self._raw)
         if data.std:
-            spreads = {
-                n: data.std[n] * (1 + 1j) if n in data.std else np.full(v.shape, 1 + 1j) for n, v in data.values.items()
-            }
-            std = self._stack(spreads)
-            weight *= np.nan_to_num(np.nanmedian(std, axis=2, keepdims=True) / std, nan=1.0)
+            weight *= np.nan_to_num(self.stated[..., None] / self._std, nan=1.0)
         measured = {start.field for start in self.family.starts if start.value is None}
         for row, part in enumerate(self.observed):
             if self.system.parts[part].partition(".")[0] in measured:
@@ -174,7 +184,7 @@ class Experiment:
     @cached_property
     def heads(self) -> Heads:
         free = tuple(unknown for unknown in self.family.unknowns if unknown.name not in self.fixed)
-        return Heads(free, self.knots, natural_sizes(self.family, *self.magnitudes))
+        return Heads(free, self.knots, natural_sizes(self.family, *self.magnitudes), free_parts(self.family))
 
     @cached_property
     def magnitudes(self) -> tuple[dict[str, float], dict[str, float]]:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, reduce
 
 import numpy as np
+import sympy as sp
 
 from pdedsl.codegen.cubic import KNOT_COUNTS
 from pdedsl.data.observations import Observations
@@ -24,6 +25,8 @@ class Heads:
     knots: FunctionKnots
     # The natural size of each unknown.
     sizes: Mapping[str, float]
+    # `free_parts` of the family.
+    free: Mapping[str, sp.Expr] = field(default_factory=dict)
 
     @cached_property
     def layout(self) -> Layout:
@@ -72,6 +75,12 @@ class Heads:
         """Where each output goes in a solver's parameters."""
         parts = [layout.slices[unknown.name] for unknown in self.unknowns]
         return np.array([k for part in parts for k in range(part.start, part.stop)], int)
+
+    @cached_property
+    def anchors(self) -> dict[str, float]:
+        """For each function that could be shifted by any constant: where it is taken to be 0."""
+        names = [u.name for u in self.unknowns if self.free.get(u.name) == 0 and u.lower == -u.upper == -math.inf]
+        return {name: min(max(0.0, self.knots[name][0].low), self.knots[name][0].high) for name in names}
 
     def roughness(self, name: str) -> np.ndarray:
         """R such that w.R.w sums a function's squared second differences; planes cost nothing."""

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import numpy as np
+import sympy as sp
 
 from pdedsl.estimate.heads import Heads
 from pdedsl.estimate.least_squares import invert
+from pdedsl.language.printing import formula
 
 
 def is_vague(values: np.ndarray, errors: np.ndarray, covariance: np.ndarray, heads: Heads) -> np.ndarray:
@@ -28,6 +30,29 @@ def is_vague(values: np.ndarray, errors: np.ndarray, covariance: np.ndarray, hea
     for part in heads.layout.slices.values():
         vague[:, part] |= tied[:, part].mean(axis=1, keepdims=True) > 0.5
     return vague
+
+
+def open_functions(heads: Heads) -> dict[str, str]:
+    """The functions that the equation itself leaves open, each with its note."""
+    notes = {}
+    for name in (u.name for u in heads.unknowns if u.name in heads.free and u.name not in heads.anchors):
+        growth, (knots,) = heads.free[name], heads.knots[name]
+        argument, places = next(iter(growth.free_symbols), sp.Dummy()), np.linspace(knots.low, knots.high, 65).tolist()
+        rates = np.array([complex(growth.xreplace({argument: sp.Float(place)}).evalf()) for place in places])
+        # A free part with a pole among the data is ruled out by the function's being finite.
+        if (abs(rates) * (knots.high - knots.low) < 50).all():
+            part = f"any h with h'/h = {formula(growth)}" if growth != 0 else "any constant"
+            power = sp.cancel(growth * argument)
+            part = f"any multiple of {formula(argument**power)}" if power.is_number and power != 0 else part
+            notes[name] = f"adding {part} to {name} changes nothing; write the whole flux as one unbounded function"
+    return notes
+
+
+def anchor_notes(heads: Heads) -> list[str]:
+    return [
+        f"only the slope of {name} matters, so {name}({place:.4g}) is taken as 0"
+        for name, place in heads.anchors.items()
+    ]
 
 
 def combination_note(heads: Heads, names: set[str], values: np.ndarray, covariance: np.ndarray) -> str:

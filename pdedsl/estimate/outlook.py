@@ -35,7 +35,8 @@ def check_horizon(experiment: Experiment, horizon: Horizon) -> str:
         example = f"`{family.field_names[0]} = 0 on boundary` or `periodic {family.axis_names[0]}`"
         raise InputError(
             "a forecast past the data needs the boundary, which is only measured; "
-            f"add a boundary line such as {example}"
+            f"state it instead, as in {example}, or give it as an input that runs on: "
+            f"`given edge(t)` and `{family.field_names[0]} = edge(t) at {family.axis_names[0]} = 0`"
         )
     for name, given in data.given.items():
         if "t" in given.dims and passes(float(given["t"][0]), float(given["t"][-1])):

@@ -10,6 +10,7 @@ from pdedsl.estimate.heads import Heads
 
 # With no other knowledge a coefficient may be this many times its natural size.
 VAGUE = 1e4
+_ANCHORED = 1e-4
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,9 @@ class Prior:
         )
         for k, part in enumerate(self.parts):
             precision[:, part, part] += self.strength[which, k, None, None] * self.roughness[k]
+        for name, place in self.heads.anchors.items():
+            part, row = self.heads.layout.slices[name], self.heads.knots[name][0].matrix(np.array([place]))
+            precision[:, part, part] += row.T @ row / (_ANCHORED * self.heads.size[part.start]) ** 2
         precision[:, self.heads.shared] /= copies
         return precision
 

@@ -36,8 +36,10 @@ class Refined:
         return self.shooting.experiment
 
 
-def refine(experiment: Experiment, guess: np.ndarray | None, prior: Prior, detail: float = 1) -> Refined:
-    """Without a guess of the heads, a search finds one."""
+def refine(
+    experiment: Experiment, guess: np.ndarray | None, prior: Prior, detail: float = 1, effort: int = 1
+) -> Refined:
+    """Without a guess of the heads, a search finds one, with `effort` times its usual trials."""
     shooting, heads, everyone = Shooting(Nuisance(experiment, detail)), experiment.heads, np.arange(len(experiment))
     neighbours = Neighbours.of(experiment.data.times, experiment.data.points, experiment.frame, experiment.point)
     if experiment.lattice.is_original and experiment.lattice is not experiment.raw_lattice:
@@ -45,7 +47,7 @@ def refine(experiment: Experiment, guess: np.ndarray | None, prior: Prior, detai
     unknowns = np.zeros((len(experiment), len(heads) + shooting.nuisance.size.shape[1]))
     unknowns[:, : len(heads)] = heads.typical if guess is None else heads.off_bounds(guess)
     if guess is None:
-        unknowns = search(shooting, unknowns, everyone, prior)
+        unknowns = search(shooting, unknowns, everyone, prior, effort)
     # A rough first guess may need a far finer grid than the answer does, so the first round is loose.
     tolerance = _tolerance(shooting, experiment.noise, everyone)
     shooting.choose_grids(unknowns, everyone, max(tolerance, SOLVER_LEVEL / 3) if len(experiment) < 4 else tolerance)

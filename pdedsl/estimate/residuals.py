@@ -5,11 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 
 # Standard errors by which a correlation must exceed 0 to widen intervals, and to count as a pattern.
 _LIKELY, _SIGNIFICANT = 2.8, 4.0
 # Deviations by which an outlier stands out.
 _OUTLYING = 5.0
+_FEW_SAMPLES = 50
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,8 @@ def _nearest_ahead(places: np.ndarray, direction: int) -> np.ndarray:
 class Correlation:
     # For each signal: the share of the residual's variance that is a pattern, 0 unless that is beyond doubt.
     pattern: np.ndarray
+    # The same for any correlation, a sensor's coloured noise included.
+    share: np.ndarray
     # How many samples count as one independent sample, for a quantity that all of them inform alike.
     inflation: np.ndarray
     # (direction, lag, signal) at lags 1, 2, 4, ...; 0 from where it is no longer significant.
@@ -94,7 +98,8 @@ def correlation(residuals: np.ndarray, neighbours: Neighbours) -> Correlation:
     chance = np.sqrt(autocorrelation(squares, neighbours, 1)[:, 0] * np.einsum("skm,skm->s", squares, squares))
     first = autocorrelation(residuals, neighbours, 1)[:, 0]
     score = first * squares.sum(axis=(1, 2)) / (chance + 1e-300) * (linked[:, None] >= 0.2)
-    likely, significant = score > _LIKELY, score > _SIGNIFICANT
+    is_smooth = _is_smooth(residuals, neighbours)
+    likely, significant = (score > _LIKELY) | is_smooth, (score > _SIGNIFICANT) | is_smooth
     lengths, rows = (
         np.minimum(1 / np.maximum(1 - linked, 1e-9), residuals.shape[2]),
         np.flatnonzero(likely.any(axis=0)),
@@ -105,9 +110,31 @@ def correlation(residuals: np.ndarray, neighbours: Neighbours) -> Correlation:
     nearest = np.minimum(lags[:, 0] / np.maximum(linked, 0.2)[:, None], 1)
     is_long = (inflation(lags[:1]) - 1 > max(0.4 * lengths[0], 8) * nearest[0] + 1e-9) | (nearest[0] > 0.97)
     is_pattern = significant[1:].any(axis=0) | (significant[0] & (is_long | (linked[1:] < 0.2).all()))
-    return Correlation(
-        nearest.max(axis=0) * is_pattern, np.minimum(inflation(lags), np.maximum(1, squares.sum(axis=(1, 2)) / 2)), lags
-    )
+    widening = np.minimum(inflation(lags), np.maximum(1, squares.sum(axis=(1, 2)) / 2))
+    return Correlation(nearest.max(axis=0) * is_pattern, (nearest * significant).max(axis=0), widening, lags)
+
+
+def _is_smooth(residuals: np.ndarray, neighbours: Neighbours) -> np.ndarray:
+    """(direction, signal). A few samples can never stand out by their correlation, but can by their lack of bends."""
+    found = np.zeros((len(neighbours.following), len(residuals)), bool)
+    if residuals.shape[2] > _FEW_SAMPLES:
+        return found
+    noise = np.random.default_rng(0).standard_normal((10_000, *residuals.shape[1:]))
+    for direction, (after, before) in enumerate(zip(neighbours.following, neighbours.preceding, strict=True)):
+        inner = np.flatnonzero((after >= 0) & (before >= 0))
+        if len(inner) >= 4:
+            own, chance = (
+                ((values[..., after[inner]] - 2 * values[..., inner] + values[..., before[inner]]) ** 2).sum((1, 2))
+                / (values**2).sum((1, 2)).clip(1e-300)
+                for values in (residuals, noise)
+            )
+            found[direction] = (own < np.quantile(chance, 1e-3)) & (residuals != 0).all(axis=(1, 2))
+    return found
+
+
+def exceeds_stated(squares: np.ndarray, counts: np.ndarray, stated: np.ndarray) -> np.ndarray:
+    """From (signal, state): whether some sum is beyond doubt over twice what its stated deviation, or NaN, explains."""
+    return np.asarray((squares / stated**2 > 2 * special.chdtri(counts, 1e-4)).any(axis=1))
 
 
 def find_outliers(

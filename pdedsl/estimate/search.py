@@ -16,6 +16,7 @@ from pdedsl.solve.grid import Grid
 _DECADES = 3.0
 # What may pass for noise, as shares of the data's spread: from this rough solver's error up.
 _NOISE = (3e-3, 0.05)
+_MOST_TRIALS = 1024
 _FINALISTS = [0, 1, 2, 5, 9, 14, 21, 30]
 
 
@@ -37,7 +38,7 @@ def spread_of_values(heads: Heads, count: int) -> np.ndarray:
     )
 
 
-def search(shooting: Shooting, guess: np.ndarray, which: np.ndarray, prior: Prior) -> np.ndarray:
+def search(shooting: Shooting, guess: np.ndarray, which: np.ndarray, prior: Prior, effort: int = 1) -> np.ndarray:
     """`guess` with the signals `which` moved to the best minimum found on a coarse grid."""
     experiment, heads = shooting.experiment, shooting.experiment.heads
     if not len(heads):
@@ -57,8 +58,8 @@ def search(shooting: Shooting, guess: np.ndarray, which: np.ndarray, prior: Prio
     steps, shooting.most_steps = shooting.most_steps, 3000 + 3 * len(experiment.sampling.times)
     best, least, pending = guess.copy(), np.full(len(guess), np.inf), which
     noise = 2 * np.log(1.3 * np.clip(experiment.noise / experiment.spread, *_NOISE) * experiment.spread).sum(axis=1)
-    for belief in (*_as_positive(prior, len(guess)), prior):
-        for trials in _finalists(shooting, guess, pending, belief.heads):
+    for belief in (*as_positive(prior, len(guess)), prior):
+        for trials in _finalists(shooting, guess, pending, belief.heads, effort):
             trial = guess.copy()
             trial[pending, : len(heads)] = trials[pending]
             optimum = minimise(shooting, trial, belief, pending, iterations=15)
@@ -83,16 +84,17 @@ def _without(pending: np.ndarray, done: np.ndarray, heads: Heads) -> np.ndarray:
     return pending if heads.shared.any() and done.mean() < 0.5 else pending[~done & ~heads.shared.any()]
 
 
-def _as_positive(prior: Prior, signals: int) -> list[Prior]:
+def as_positive(prior: Prior, signals: int) -> list[Prior]:
     """People mostly write constants so that they are positive, and a descent that changes a sign often strays."""
     unknowns = prior.heads.unknowns
     positive = tuple(replace(u, lower=0.0) if u.lower < 0 < u.upper and not u.arguments else u for u in unknowns)
     return [] if positive == unknowns else [Prior(replace(prior.heads, unknowns=positive), signals, prior.population)]
 
 
-def _finalists(shooting: Shooting, guess: np.ndarray, which: np.ndarray, heads: Heads) -> np.ndarray:
+def _finalists(shooting: Shooting, guess: np.ndarray, which: np.ndarray, heads: Heads, effort: int) -> np.ndarray:
     """(finalist, signal, output), filled for the signals `which`."""
-    trials, costs = spread_of_values(heads, 64 * 2 ** min(len(heads.unknowns) - 1, 3)), []
+    usual = 64 * 2 ** min(len(heads.unknowns) - 1, 3)
+    trials, costs = spread_of_values(heads, min(effort * usual, _MOST_TRIALS)), []
     for signal in which:
         variants = np.tile(guess[signal], (len(trials), 1))
         variants[:, : len(heads)] = trials

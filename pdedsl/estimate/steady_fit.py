@@ -11,19 +11,20 @@ from scipy import special
 from pdedsl.errors import InputError
 from pdedsl.estimate.coefficients import describe
 from pdedsl.estimate.heads import Heads, argument_ranges
-from pdedsl.estimate.identifiability import bound_notes, combination_note, is_vague
+from pdedsl.estimate.identifiability import anchor_notes, bound_notes, combination_note, is_vague, open_functions
 from pdedsl.estimate.least_squares import Optimum, Reduced, minimise, solve_shared
 from pdedsl.estimate.priors import Prior
 from pdedsl.estimate.refine import SOLVER_LEVEL
-from pdedsl.estimate.residuals import Neighbours, correlation
+from pdedsl.estimate.residuals import Neighbours, correlation, exceeds_stated
 from pdedsl.estimate.results import Result, Signal, Status
-from pdedsl.estimate.search import spread_of_values
+from pdedsl.estimate.search import as_positive, spread_of_values
 from pdedsl.estimate.steady_objective import SteadyObjective, steady_heads
 from pdedsl.estimate.steady_problem import SteadyProblem
 from pdedsl.solve.steady.checks import require_well_posed
 from pdedsl.solve.steady.sampling import Probe
 
 _MOST_NODES = 40_000
+_FEW_TO_CHECK = 20
 
 
 @dataclass(frozen=True)
@@ -65,8 +66,15 @@ def _attempt(problem: SteadyProblem, detail: float) -> _Fit:
     require_well_posed(
         problem.equations, objective.inputs(np.tile(heads.typical, (len(everyone), 1)), everyone), len(everyone)
     )
-    guess = _search(objective)
-    if heads.knots:
+    guess = _search(objective, heads)
+    if not heads.knots:
+        for positive in as_positive(prior, len(everyone)):
+            guess = _better(
+                objective,
+                minimise(objective, _search(objective, positive.heads), positive),
+                minimise(objective, guess, prior),
+            )
+    else:
         # At a level first guess the misfit looks like noise, and the evidence would flatten each function for good.
         guess = minimise(objective, guess, _FixedSmoothness(heads, len(everyone)), iterations=15).unknowns
     optimum = minimise(objective, guess, prior, iterations=60)
@@ -86,9 +94,17 @@ def _attempt(problem: SteadyProblem, detail: float) -> _Fit:
         optimum = minimise(objective, optimum.unknowns, prior, iterations=60)
 
 
-def _search(objective: SteadyObjective) -> np.ndarray:
+def _better(objective: SteadyObjective, first: Optimum, second: Optimum) -> np.ndarray:
+    """For each signal, the first unless the second is clearly better."""
+    costs = np.nan_to_num([np.log(optimum.variance).sum(axis=1) for optimum in (first, second)], nan=1e9)
+    gain = costs[0] - costs[1]
+    return np.where(
+        (gain.mean() if objective.heads.shared.any() else gain[:, None]) > 0.1, second.unknowns, first.unknowns
+    )
+
+
+def _search(objective: SteadyObjective, heads: Heads) -> np.ndarray:
     """For each signal the best of a log-spaced spread of values, with functions level."""
-    heads = objective.heads
     trials = np.vstack([heads.typical, spread_of_values(heads, 16 * 2 ** min(len(heads.unknowns) - 1, 3))])
     squares = np.array([objective.squares(trials, np.full(len(trials), k)) for k in range(len(objective.counts))])
     costs = np.nan_to_num(np.log(squares + objective.least_variance[:, None]).sum(axis=2), nan=1e9, posinf=1e9)
@@ -140,13 +156,16 @@ def _diagnose(objective: SteadyObjective, optimum: Optimum, prior: Prior, error:
     vague = is_vague(values, errors, covariance, heads)
     level = np.sqrt((power / objective.spread**2).max(axis=1))
     is_real = level > np.maximum(SOLVER_LEVEL, 2 * error)
-    exceeds = (counts * power / objective.stated**2 > 2 * special.chdtri(counts, 1e-4)).any(axis=1)
+    exceeds = exceeds_stated(counts * power, counts, objective.stated)
     verdicts: list[tuple[Status, list[str]]] = []
     for k in everyone:
         status: Status = "ok"
         notes = bound_notes(heads, values[k], errors[k]) + [
             "there are too few samples to estimate the noise; give --std for intervals"
         ] * bool(np.isnan(reach[k]))
+        notes += anchor_notes(heads)
+        if counts[k].sum() < _FEW_TO_CHECK and np.isfinite(reach[k]) and not np.isfinite(objective.stated).any():
+            notes.append("among so few samples a wrong equation can pass for noise; --std lets its misfit show")
         if error[k] > SOLVER_LEVEL:
             notes.append(f"the grid is off by about {error[k]:.1%}")
         stuck = np.minimum(values[k] - heads.lower, heads.upper - values[k]) <= 1e-3 * np.minimum(heads.size, errors[k])
@@ -170,6 +189,8 @@ def _diagnose(objective: SteadyObjective, optimum: Optimum, prior: Prior, error:
         elif undetermined:
             status = "unidentifiable"
             notes.append(combination_note(heads, undetermined, values[k], covariance[k]))
+        if left_open := open_functions(heads):
+            status, undetermined, notes = "unidentifiable", undetermined | set(left_open), [*notes, *left_open.values()]
         if optimum.failed[k]:
             status, undetermined, notes = "not_converged", set(heads.layout.slices), ["no first guess gave a solution"]
         for name in undetermined:

@@ -10,6 +10,7 @@ from pdedsl.estimate.heads import Heads, choose_knots
 from pdedsl.estimate.least_squares import Normal
 from pdedsl.estimate.steady_problem import SteadyProblem
 from pdedsl.language.calculus import Apply
+from pdedsl.lowering.gauges import free_parts
 from pdedsl.lowering.sizes import natural_sizes
 from pdedsl.solve.memory import require_memory
 from pdedsl.solve.splines import Spline, apply_along
@@ -42,7 +43,7 @@ def steady_heads(problem: SteadyProblem, detail: float = 1) -> Heads:
         else u
         for u in family.unknowns
     ]
-    return Heads(tuple(unknowns), choose_knots(family, data, detail), sizes)
+    return Heads(tuple(unknowns), choose_knots(family, data, detail), sizes, free_parts(family))
 
 
 class SteadyObjective:

@@ -98,7 +98,8 @@ class Chooser:
         self, counts: tuple[int, ...], parameters: np.ndarray, start: np.ndarray, times: np.ndarray
     ) -> Resolution:
         """A rough resolution with no fixed step, for searching over coefficients."""
-        resolution = self.choose(counts, parameters, start, times, 1e-2)
+        # With a looser tolerance, explicit steps amplify undamped waves.
+        resolution = self.choose(counts, parameters, start, times, 1e-2 if is_dissipative(self.system) else 5e-4)
         return (
             replace(resolution, stepper="explicit", step=np.inf)
             if resolution.stepper == "ftcs" and not self.scheme
