@@ -45,7 +45,10 @@ class Spline:
             offset = 0
             for k, (_, _, count) in zip(corner, self.knots):
                 offset = offset * count + k
-            total = total + math.prod(f[k] for f, k in zip(factors, corner)) * self.weights.flatten()[index + offset]
+            term = self.weights.flatten()[index + offset]
+            for factor, k in zip(factors, corner):
+                term = term * factor[k]
+            total = total + term
         return total
 
 
