@@ -115,14 +115,14 @@ def correlation(residuals: np.ndarray, neighbours: Neighbours) -> Correlation:
 
 
 def _is_smooth(residuals: np.ndarray, neighbours: Neighbours) -> np.ndarray:
-    """(direction, signal). A few samples can never stand out by their correlation, but can by their lack of bends."""
+    """(direction, signal), in space alone. A few samples never stand out by correlation, but can by a lack of bends."""
     found = np.zeros((len(neighbours.following), len(residuals)), bool)
     if residuals.shape[2] > _FEW_SAMPLES:
         return found
     noise = np.random.default_rng(0).standard_normal((10_000, *residuals.shape[1:]))
     for direction, (after, before) in enumerate(zip(neighbours.following, neighbours.preceding, strict=True)):
         inner = np.flatnonzero((after >= 0) & (before >= 0))
-        if len(inner) >= 4:
+        if direction and len(inner) >= 4:
             own, chance = (
                 ((values[..., after[inner]] - 2 * values[..., inner] + values[..., before[inner]]) ** 2).sum((1, 2))
                 / (values**2).sum((1, 2)).clip(1e-300)
