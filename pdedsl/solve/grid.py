@@ -46,6 +46,10 @@ class Grid:
     def interpolation(self, points: np.ndarray, ghosts: tuple[int, ...], width: int) -> tuple[np.ndarray, np.ndarray]:
         """(index, weight), both (point, node), into the flat grid padded with `ghosts`."""
         index, weight = np.zeros((len(points), 1), np.int64), np.ones((len(points), 1))
+        if self._are_nodes(points):
+            padded = [count + 2 * pad for count, pad in zip(self.counts, ghosts, strict=True)]
+            inside = np.ix_(*(np.arange(count) + pad for count, pad in zip(self.counts, ghosts, strict=True)))
+            return np.ravel_multi_index(inside, padded).reshape(-1, 1), weight
         for axis, pad in enumerate(ghosts):
             near, share = self._along(axis, points[:, axis], pad, min(width, self.counts[axis]))
             index = (index[:, :, None] * (self.counts[axis] + 2 * pad) + near[:, None, :] + pad).reshape(
@@ -53,6 +57,12 @@ class Grid:
             )
             weight = (weight[:, :, None] * share[:, None, :]).reshape(len(points), -1)
         return index, weight
+
+    def _are_nodes(self, points: np.ndarray) -> bool:
+        """Whether these are the grid's own nodes in order, which spares a large grid the search for them."""
+        return len(points) == self.size and all(
+            (points[:, axis].reshape(self.counts) == line).all() for axis, line in enumerate(np.ix_(*self.coordinates))
+        )
 
     def _along(self, axis: int, at: np.ndarray, ghosts: int, width: int) -> tuple[np.ndarray, np.ndarray]:
         count, periodic = self.counts[axis], self.axes[axis].periodic
