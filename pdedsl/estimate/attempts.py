@@ -30,8 +30,6 @@ class Knowledge:
     shared: Mapping[str, Constant | Function] = field(default_factory=dict)
     # Says for each signal how it is unlike the training data, or "".
     novelty: Callable[[Experiment], list[str]] | None = None
-    # The variance that constants owe to the shared unknowns, which a fit holds fixed.
-    carried: Mapping[str, float] = field(default_factory=dict)
 
 
 UNTRAINED = Knowledge()

@@ -83,8 +83,8 @@ def diagnose(refined: Refined) -> Diagnosis:
     unknowns = optimum.unknowns[good]
     result.reduced = reduced = Reduced.of(optimum.normal, good, effective, unknowns, shooting.nuisance_precision[good])
     precision = prior.precision(good, len(good))
-    covariance = solve_shared(reduced.matrix + precision, reduced.gradient, heads.shared)[1]
-    result.covariance[good] = reduced.covariance(covariance)
+    of_heads = solve_shared(reduced.matrix + precision, reduced.gradient, heads.shared)[1]
+    result.covariance[good] = reduced.covariance(of_heads)
     widening = _narrow(refined, result.covariance, good, linked)
     covariance = result.covariance[good, : len(heads), : len(heads)]
     result.reach[good] = special.stdtrit(
@@ -163,6 +163,10 @@ def diagnose(refined: Refined) -> Diagnosis:
             result.undetermined[signal] |= set(left_open)
             notes += left_open.values()
         result.status[signal], result.notes[signal] = status, notes
+    if leeway := shooting.nuisance.leeway:
+        normal = np.einsum("skij,sk->sij", optimum.normal.matrix[good], 1 / effective)
+        belief = precision if prior.population else None
+        result.covariance[good] += leeway.owed(normal, reduced, of_heads, belief, bool(heads.shared.any()))
     return result
 
 

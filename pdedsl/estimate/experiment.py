@@ -12,6 +12,7 @@ from pdedsl.data.observations import Observations
 from pdedsl.errors import InputError
 from pdedsl.estimate.heads import FunctionKnots, Heads
 from pdedsl.estimate.lattice import Lattice, fill_lattice
+from pdedsl.estimate.leeway import Leeway
 from pdedsl.estimate.measured import boundary_series
 from pdedsl.language.describe import assumptions
 from pdedsl.language.family import Family
@@ -43,6 +44,8 @@ class Experiment:
     sensor_offsets: bool = False
     scheme: str | None = None
     device: str = "cpu"
+    # How far the fixed unknowns may be off.
+    leeway: Leeway | None = None
 
     def __post_init__(self) -> None:
         # No estimator can read the truth, in the data or in the family's `simulate:` block.
@@ -180,6 +183,12 @@ class Experiment:
         """(signal, state): a first estimate of the noise."""
         noise = self.raw_lattice.noise()
         return noise if self.raw_lattice.is_original else np.maximum(1.5 * noise, 3 * CLEAN * self._typical_deviation)
+
+    @cached_property
+    def precision(self) -> float:
+        """The least change of a typical signal that all its samples together show, as a share of its spread."""
+        samples = np.count_nonzero(self.weight, axis=(1, 2)).clip(1)
+        return float(np.median((self.noise / self.spread).min(axis=1) / np.sqrt(samples)))
 
     @cached_property
     def heads(self) -> Heads:

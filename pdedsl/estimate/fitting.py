@@ -51,7 +51,7 @@ def fit_experiment(
         ahead = replace(horizon, boundary_from=horizon.boundary_from and horizon.boundary_from.select_signals(batch))
         beyond = [in_time] * len(part) if in_time else unseen_states(part, fits, ahead, ranges)
         is_unusual = [bool(knowledge.population and not fit.refined.prior.population) for fit, _ in fits]
-        signals = _in_order_of(fits, ranges, knowledge.carried)
+        signals = _in_order_of(fits, ranges)
         return fits, _judged(signals, novelties, beyond, is_unusual, names, knowledge.shared)
 
     for fits, signals in in_order(fit_batch, batches(experiment)):
@@ -64,15 +64,10 @@ def fit_experiment(
     return Result(chained(parts), lambda intervals: forecast_of(experiment, best, horizon, intervals), notes)
 
 
-def _in_order_of(
-    fits: list[tuple[Attempt, int]], ranges: Mapping[str, np.ndarray], carried: Mapping[str, float]
-) -> Sequence[Signal]:
+def _in_order_of(fits: list[tuple[Attempt, int]], ranges: Mapping[str, np.ndarray]) -> Sequence[Signal]:
     groups = by_attempt(fits)
     found = chained(
-        [
-            _signals(fit, rows, {name: span[own] for name, span in ranges.items()}, carried)
-            for fit, (own, rows) in groups.items()
-        ]
+        [_signals(fit, rows, {name: span[own] for name, span in ranges.items()}) for fit, (own, rows) in groups.items()]
     )
     places = np.concatenate([numbers for numbers, _ in groups.values()]).argsort()
     return Lazy(len(places), lambda number: found[places[number]])
@@ -102,16 +97,13 @@ def _judged(
     return Lazy(len(signals), make)
 
 
-def _signals(
-    fit: Attempt, rows: np.ndarray, ranges: Mapping[str, np.ndarray], carried: Mapping[str, float]
-) -> Sequence[Signal]:
+def _signals(fit: Attempt, rows: np.ndarray, ranges: Mapping[str, np.ndarray]) -> Sequence[Signal]:
     diagnosis, heads = fit.diagnosis, fit.refined.experiment.heads
     values = fit.refined.optimum.unknowns[rows, : len(heads)].copy()
     for k, row in enumerate(rows):
         for name in diagnosis.undetermined[row]:
             values[k, heads.layout.slices[name]] = np.nan
-    owed = np.diag(heads.each([carried.get(unknown.name, 0.0) for unknown in heads.unknowns]))
-    covariance = diagnosis.covariance[rows, : len(heads), : len(heads)] + owed
+    covariance = diagnosis.covariance[rows, : len(heads), : len(heads)]
     coefficients = describe(heads, values, covariance, diagnosis.reach[rows], ranges)
     if fit.windows is not None:
         worst = max(range(len(fit.windows)), key=fit.rank)

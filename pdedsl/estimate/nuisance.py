@@ -23,6 +23,8 @@ from pdedsl.solve.starts import formula_on_grid, split_parts
 # Basis functions along each axis, by number of axes.
 _MOST_TERMS = {1: 160, 2: 13, 3: 5}
 _MOST_BOUNDARY_TERMS = 40
+# The precision of a prior that no data can move.
+_HELD = 1e40
 
 
 def _with_margin(count: float, axes: int) -> int:
@@ -67,12 +69,20 @@ class Nuisance:
                 exact = state.name in declared or state.algebraic
                 self.parts.append(self._estimated(name, exact) if formula is None else _Part(formula, bool(k)))
         self.known = experiment.known.copy()
-        self.boundaries = [entry for name in experiment.boundaries if (entry := self._boundary(name))]
+        self.leeway = experiment.leeway and experiment.leeway.felt_at(experiment.precision)
+        self.corrections = [entry for name in experiment.boundaries if (entry := self._boundary(name))]
         signals = len(experiment)
         sizes = [np.tile(part.size[:, None], part.terms) for part in self.parts if part.size is not None]
-        sizes += [np.tile(size[:, None], len(matrix)) for _, matrix, size in self.boundaries]
+        if self.leeway:
+            slices = experiment.problem.layout.slices
+            places = np.r_[*(slices[name] for name in experiment.fixed)]
+            self.corrections.append((places, self.leeway.moves, 1 / self.leeway.effects[None]))
+        sizes += [np.broadcast_to(size, (signals, len(matrix))) for _, matrix, size in self.corrections]
         # (signal, term): how large a correction could plausibly be.
         self.size = np.concatenate([np.zeros((signals, 0)), *sizes], axis=1)
+        self.precision = self.size**-2.0
+        if self.leeway:
+            self.precision[:, -len(self.leeway) :] = _HELD
 
     def _estimated(self, name: str, exact: bool) -> _Part:
         experiment, lattice, axes = self.experiment, self.experiment.lattice, self.experiment.system.axes
@@ -113,7 +123,7 @@ class Nuisance:
         rate = experiment.system.direction * np.tensordot(slope, lattice.values[:, row, :4], (0, 1))
         return rate, experiment.spread[:, row] * len(times) / span
 
-    def _boundary(self, name: str) -> tuple[slice, np.ndarray, np.ndarray] | None:
+    def _boundary(self, name: str) -> tuple[slice | np.ndarray, np.ndarray, np.ndarray] | None:
         """Smooths a measured boundary in time, and gives where it lies, its basis (term, weight) and its size."""
         spline, experiment = self.experiment.boundaries[name], self.experiment
         if self.is_clean or len(spline.knots) > 1:
@@ -132,14 +142,14 @@ class Nuisance:
         centres = PchipInterpolator(frames, times)(knots.centres).clip(-0.2, 1.2)
         matrix, coarse = basis.with_count(count).matrix(centres).T, basis.with_count(count).matrix(times)
         self.known[:, place] = series @ np.linalg.pinv(coarse).T @ matrix
-        return place, matrix, 3 * series.std(axis=1) + 10 * noise + 1e-300
+        return place, matrix, (3 * series.std(axis=1) + 10 * noise + 1e-300)[:, None]
 
     def parameters(self, unknowns: np.ndarray, which: np.ndarray) -> np.ndarray:
         """(row, parameter), where each row of `unknowns` belongs to the signal in `which`."""
         heads, parameters = self.experiment.heads, self.known[which]
         parameters[:, heads.places_in(self.experiment.problem.layout)] = unknowns[:, : len(heads)]
         at = len(heads) + sum(part.terms for part in self.parts)
-        for place, matrix, _ in self.boundaries:
+        for place, matrix, _ in self.corrections:
             parameters[:, place] += unknowns[:, at : at + len(matrix)] @ matrix
             at += len(matrix)
         return parameters

@@ -28,7 +28,7 @@ class Shooting(Solves):
     def __init__(self, nuisance: Nuisance) -> None:
         super().__init__(nuisance)
         self.weight = self.experiment.weight.copy()
-        self.nuisance_precision = nuisance.size**-2.0
+        self.nuisance_precision = nuisance.precision
         self.least_variance, self.resolution = np.zeros((2, *self.weight.shape[:2]))
         self.forget()
 

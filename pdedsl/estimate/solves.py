@@ -50,7 +50,7 @@ class Solves:
         rows[which] = np.arange(len(which))
         longer = Nuisance(replace(self.experiment, data=whole.select_signals(rows)))
         terms = len(self.experiment.heads) + sum(part.terms for part in self.nuisance.parts)
-        longer.parts, longer.boundaries, longer.size = (
+        longer.parts, longer.corrections, longer.size = (
             self.nuisance.parts,
             [],
             self.nuisance.size[:, : terms - len(self.experiment.heads)],

@@ -16,6 +16,7 @@ from pdedsl.estimate.experiment import Experiment
 from pdedsl.estimate.fitting import batches, fit_experiment
 from pdedsl.estimate.forecast import Horizon
 from pdedsl.estimate.heads import Heads, argument_ranges, stored_knots, visited
+from pdedsl.estimate.leeway import Leeway
 from pdedsl.estimate.priors import Prior
 from pdedsl.estimate.results import Constant, Function, Result
 from pdedsl.estimate.unrefined import unrefined_result
@@ -39,11 +40,15 @@ class Trained:
         self.population = population_of(self.arrays["mean"], self.arrays["factor"]) if "mean" in self.arrays else None
         self.shared = self._describe_shared(argument_ranges(family, sample))
         fixed = {name: self.arrays[f"shared/{name}"] for name in self.shared}
-        self._experiment = lambda data: Experiment(family, data, self.knots, fixed, sensor_offsets, scheme, device)
+        stored = self._arrays_of("leeway/")
+        settings = (self.knots, fixed, sensor_offsets, scheme, device, Leeway(**stored) if stored else None)
+        self._experiment = lambda data: Experiment(family, data, *settings)
+
+    def _arrays_of(self, prefix: str) -> dict[str, np.ndarray]:
+        return {name.removeprefix(prefix): array for name, array in self.arrays.items() if name.startswith(prefix)}
 
     def refined(self, data: Observations, horizon: Horizon) -> Result:
-        carried = self.model.settings.get("carried", {})
-        knowledge = Knowledge(self.population, self.propose, self.shared, self.novelty, carried)
+        knowledge = Knowledge(self.population, self.propose, self.shared, self.novelty)
         return fit_experiment(self._experiment(data), horizon, knowledge)
 
     def unrefined(self, data: Observations, horizon: Horizon) -> Result:
@@ -57,9 +62,7 @@ class Trained:
 
     @cached_property
     def network(self) -> PriorNetwork | None:
-        state = {
-            n.removeprefix("network/"): torch.tensor(a) for n, a in self.arrays.items() if n.startswith("network/")
-        }
+        state = {name: torch.tensor(array) for name, array in self._arrays_of("network/").items()}
         if not state:
             return None
         with torch.device("meta"):

@@ -10,8 +10,8 @@ from pdedsl.data.stream import Stream, part_ranges
 from pdedsl.errors import PdedslError
 from pdedsl.estimate.attempts import UNTRAINED, Attempt, attempt, best_attempts
 from pdedsl.estimate.experiment import Experiment
-from pdedsl.estimate.heads import KNOT_COUNTS, Heads, choose_knots, visited
-from pdedsl.estimate.least_squares import invert
+from pdedsl.estimate.heads import KNOT_COUNTS, choose_knots, visited
+from pdedsl.estimate.leeway import Leeway
 from pdedsl.estimate.results import FAILURES
 from pdedsl.language.family import Family
 from pdedsl.learn.population import learn_population
@@ -93,8 +93,8 @@ def _as_model(family: Family, fit: Attempt, ranges: dict[str, list[float]]) -> M
         "undetermined": sorted(name for name in diagnosis.undetermined[first] if f"shared/{name}" in arrays),
     }
     own = np.flatnonzero(~heads.shared)
-    if len(own) and heads.shared.any():
-        settings["carried"] = _carried(heads, diagnosis.covariance[solved[usable], : len(heads), : len(heads)])
+    if heads.shared.any():
+        arrays |= {f"leeway/{name}": array for name, array in vars(_leeway(fit, solved[usable])).items()}
     if len(own) and usable.sum() >= 4:
         own_heads = replace(heads, unknowns=tuple(unknown for unknown in heads.unknowns if not unknown.shared))
         matrix, gradient = (
@@ -105,9 +105,9 @@ def _as_model(family: Family, fit: Attempt, ranges: dict[str, list[float]]) -> M
     return Model(family, "default", settings, arrays)
 
 
-def _carried(heads: Heads, covariance: np.ndarray) -> dict[str, float]:
-    """For each constant of a signal's own: the variance that it typically owes to the shared unknowns."""
-    cross = covariance[:, :, heads.shared]
-    owed = np.median(np.einsum("sic,sic->si", cross @ invert(cross[0, heads.shared]), cross), axis=0).clip(0)
-    own = (unknown.name for unknown in heads.unknowns if not unknown.shared and not unknown.arguments)
-    return {name: float(np.nan_to_num(owed[heads.layout.slices[name].start])) for name in own}
+def _leeway(fit: Attempt, which: np.ndarray) -> Leeway:
+    refined, heads = fit.refined, fit.refined.experiment.heads
+    block = (which, ..., slice(len(heads)), slice(len(heads)))
+    scale = refined.shooting.counts[which].sum(axis=1, keepdims=True) * refined.experiment.spread[which] ** 2
+    change = np.einsum("skij,sk->ij", refined.optimum.normal.matrix[block], 1 / scale) / len(which)
+    return Leeway.of(fit.diagnosis.covariance[block].mean(axis=0), change, heads.shared)
