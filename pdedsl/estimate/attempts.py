@@ -27,9 +27,11 @@ class Knowledge:
     population: Population | None = None
     # Proposes the heads for an experiment.
     propose: Callable[[Experiment], np.ndarray | None] | None = None
-    shared: Mapping[str, Constant | Function] = field(default_factory=dict)
+    # What is reported for every signal: shared unknowns, and those that are undetermined.
+    settled: Mapping[str, Constant | Function] = field(default_factory=dict)
     # Says for each signal how it is unlike the training data, or "".
     novelty: Callable[[Experiment], list[str]] | None = None
+    undetermined: tuple[str, ...] = ()
 
 
 UNTRAINED = Knowledge()

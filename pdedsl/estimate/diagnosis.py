@@ -9,6 +9,7 @@ from scipy import special
 
 from pdedsl.estimate.identifiability import anchor_notes, bound_notes, combination_note, is_vague, open_functions
 from pdedsl.estimate.least_squares import Reduced, invert, solve_shared, times
+from pdedsl.estimate.profiles import Profile, shared_bias, shortfall
 from pdedsl.estimate.refine import SOLVER_LEVEL, Refined, declared_grid_error
 from pdedsl.estimate.residuals import Correlation, autocorrelation, correlation, exceeds_stated, inflation
 from pdedsl.estimate.results import Status
@@ -163,11 +164,30 @@ def diagnose(refined: Refined) -> Diagnosis:
             result.undetermined[signal] |= set(left_open)
             notes += left_open.values()
         result.status[signal], result.notes[signal] = status, notes
+    trusted = np.array([result.status[signal] == "ok" for signal in good])
+    if not heads.shared.any() or len(good) == 1:
+        _widen_weak(Profile(refined, good, effective).select(trusted), result)
+    elif trusted.mean() > 0.5:
+        _move_shared(Profile(refined, good, effective), result)
     if leeway := shooting.nuisance.leeway:
         normal = np.einsum("skij,sk->sij", optimum.normal.matrix[good], 1 / effective)
         belief = precision if prior.population else None
         result.covariance[good] += leeway.owed(normal, reduced, of_heads, belief, bool(heads.shared.any()))
     return result
+
+
+def _widen_weak(profile: Profile, result: Diagnosis) -> None:
+    result.covariance[profile.which] += shortfall(
+        profile, result.covariance[profile.which], result.reach[profile.which]
+    )
+
+
+def _move_shared(profile: Profile, result: Diagnosis) -> None:
+    """Takes the bias off the optimum. It is known only roughly, so half of it counts as a standard error."""
+    unknowns, which = profile.refined.optimum.unknowns, profile.which
+    bias = shared_bias(profile, result.covariance[which])
+    unknowns[which] = profile.refined.experiment.heads.clipped(unknowns[which] - bias)
+    result.covariance[which] += bias[:, :, None] * bias[:, None, :] / 4
 
 
 def _narrow(refined: Refined, covariance: np.ndarray, good: np.ndarray, linked: Correlation) -> np.ndarray:

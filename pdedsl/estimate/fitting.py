@@ -15,7 +15,7 @@ from pdedsl.estimate.heads import argument_ranges
 from pdedsl.estimate.lazy import Lazy, chained
 from pdedsl.estimate.outlook import check_horizon, forecast_of, unseen_states
 from pdedsl.estimate.refine import SOLVER_LEVEL
-from pdedsl.estimate.results import Constant, Function, Result, Signal
+from pdedsl.estimate.results import Result, Signal
 from pdedsl.solve.threads import in_order
 
 Progress = Callable[[int], None]
@@ -52,7 +52,7 @@ def fit_experiment(
         beyond = [in_time] * len(part) if in_time else unseen_states(part, fits, ahead, ranges)
         is_unusual = [bool(knowledge.population and not fit.refined.prior.population) for fit, _ in fits]
         signals = _in_order_of(fits, ranges)
-        return fits, _judged(signals, novelties, beyond, is_unusual, names, knowledge.shared)
+        return fits, _judged(signals, novelties, beyond, is_unusual, names, knowledge)
 
     for fits, signals in in_order(fit_batch, batches(experiment)):
         best += fits
@@ -79,13 +79,16 @@ def _judged(
     beyond: list[str],
     is_unusual: list[bool],
     names: list[str],
-    shared: Mapping[str, Constant | Function],
+    knowledge: Knowledge,
 ) -> Sequence[Signal]:
-    """With the shared unknowns, and `out_of_range` where the data or the forecast call for it."""
+    """With what training settled, and `out_of_range` where the data or the forecast call for it."""
 
     def make(number: int) -> Signal:
         signal = signals[number]
-        status, notes, found = signal.status, signal.notes, {**signal.coefficients, **shared}
+        status, notes, found = signal.status, signal.notes, {**signal.coefficients, **knowledge.settled}
+        if knowledge.undetermined:
+            note = f"the training signals did not determine {', '.join(knowledge.undetermined)}"
+            status, notes = "unidentifiable" if status == "ok" else status, (*notes, note)
         if novelties[number] and status in ("misfit", "not_converged", "blew_up"):
             status, notes = "out_of_range", (novelties[number], *notes)
         if is_unusual[number] and status == "ok":

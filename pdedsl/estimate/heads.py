@@ -52,6 +52,10 @@ class Heads:
         return self.each([unknown.shared for unknown in self.unknowns]).astype(bool)
 
     @cached_property
+    def in_function(self) -> np.ndarray:
+        return self.each([bool(unknown.arguments) for unknown in self.unknowns]).astype(bool)
+
+    @cached_property
     def size(self) -> np.ndarray:
         return np.minimum(self.each([self.sizes[unknown.name] for unknown in self.unknowns]), self.upper - self.lower)
 
@@ -60,6 +64,10 @@ class Heads:
         """A value of natural size inside the bounds."""
         inside = np.clip(self.size, self.lower + self.size / 4, self.upper - self.size / 4)
         return np.where(self.upper <= 0, np.maximum(self.upper - self.size, self.lower + self.size / 2), inside)
+
+    def clipped(self, unknowns: np.ndarray) -> np.ndarray:
+        """Within the bounds. Columns after the heads stay as they are."""
+        return np.hstack([unknowns[:, : len(self)].clip(self.lower, self.upper), unknowns[:, len(self) :]])
 
     def off_bounds(self, values: np.ndarray) -> np.ndarray:
         """A first guess on a bound is moved inside: zero diffusion is hard to solve, and a squared zero has no

@@ -14,7 +14,7 @@ def is_vague(values: np.ndarray, errors: np.ndarray, covariance: np.ndarray, hea
     """(signal, output): an error far beyond the value and its natural size, or one that only a trade-off causes."""
     magnitude = np.maximum(abs(values), heads.size)
     vague = np.zeros(values.shape, bool)
-    constants = np.array([heads.layout.slices[u.name].start for u in heads.unknowns if not u.arguments], int)
+    constants = np.flatnonzero(~heads.in_function)
     for unknown in heads.unknowns:
         part = heads.layout.slices[unknown.name]
         vague[:, part] = np.median(errors[:, part] / magnitude[:, part], axis=1, keepdims=True) > 10

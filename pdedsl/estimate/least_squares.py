@@ -168,7 +168,7 @@ def minimise(
     def level(squares: np.ndarray, which: np.ndarray) -> np.ndarray:
         return np.maximum(squares / freedom[which], objective.least_variance[which])
 
-    for _ in range(iterations):
+    for remaining in reversed(range(iterations)):
         if not len(active):
             break
         here, nuisance = unknowns[active], objective.nuisance_precision[active]
@@ -196,7 +196,8 @@ def minimise(
             weighed / np.maximum(now, objective.resolution[active])
         ).max(axis=1)
         promised = np.full(len(active), promised.max() / len(active) ** 0.5) if joint else promised
-        done = (promised < _NEGLIGIBLE) & (damping[active] < 1e-2)
+        # A function's smoothness can swing between two values for ever, though neither fits clearly better.
+        done = (promised < (_NEGLIGIBLE if remaining > iterations // 2 else 1)) & (damping[active] < 1e-2)
         squares = normal.squares[active] + change * done[:, None]
         if not done.all():
             squares[~done] = objective.squares((here + step)[~done], active[~done])
@@ -221,7 +222,7 @@ def minimise(
 def _step(reduced: Reduced, unknowns: np.ndarray, prior: Prior, which: np.ndarray) -> np.ndarray:
     heads, values = prior.heads, unknowns[:, : len(prior.heads)]
     # Constants that trade off exactly would otherwise drift along that line on the Jacobian's rounding.
-    drag = reduced.matrix * np.diag(heads.each([_DRAG * (not unknown.arguments) for unknown in heads.unknowns]))
+    drag = reduced.matrix * np.diag(_DRAG * ~heads.in_function)
     for remaining in reversed(range(8 if prior.parts else 1)):
         precision = prior.precision(which, len(which))
         matrix, gradient = reduced.matrix + precision + drag, reduced.gradient - times(precision, values - prior.mean)

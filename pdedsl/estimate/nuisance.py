@@ -43,6 +43,8 @@ class _Part:
     bases: tuple[Basis, ...] = ()
     smooth: np.ndarray | None = None
     size: np.ndarray | None = None
+    # The prior's standard deviation, in multiples of `size`.
+    slack: float = 1.0
 
     @property
     def counts(self) -> tuple[int, ...]:
@@ -81,6 +83,8 @@ class Nuisance:
         # (signal, term): how large a correction could plausibly be.
         self.size = np.concatenate([np.zeros((signals, 0)), *sizes], axis=1)
         self.precision = self.size**-2.0
+        slack = np.repeat([part.slack for part in self.parts], [part.terms for part in self.parts])
+        self.precision[:, : len(slack)] /= slack**2
         if self.leeway:
             self.precision[:, -len(self.leeway) :] = _HELD
 
@@ -112,7 +116,11 @@ class Nuisance:
         left = values - apply_along(list(map(Basis.matrix, bases, lattice.coordinates)), smooth)
         stands_out = np.sqrt((left**2).reshape(len(left), -1).mean(axis=1)) > 2 * noise
         base = left * stands_out.reshape(-1, *[1] * len(axes)) if stands_out.any() else None
-        return _Part(None, False, base, tuple(bases), smooth.reshape(len(smooth), -1), 3 * size)
+        # A prior around the first frame counts its noise twice and so favours faster decay. That is little beside one
+        # signal's error, but it does not shrink with more signals. A full frame fixes the start without a prior.
+        is_full = is_first_frame and all(b.count <= len(at) for b, at in zip(bases, lattice.coordinates, strict=True))
+        slack = 10 if is_full and len(experiment) > 1 and experiment.heads.shared.any() else 1
+        return _Part(None, False, base, tuple(bases), smooth.reshape(len(smooth), -1), 3 * size, slack)
 
     def _first_rate(self, row: int) -> tuple[np.ndarray, np.ndarray]:
         """An observed field's rate of change at its first frame, and how large that might be."""

@@ -87,12 +87,12 @@ class Shooting(Solves):
 
     def linearise(self, unknowns: np.ndarray, which: np.ndarray) -> Normal:
         self.follow(unknowns, which)
-        normal = self._linearise(unknowns, which)
+        normal = self.linearise_on_grids(unknowns, which)
         again = ~normal.finite() & np.isfinite(normal.squares).all(axis=1)
         again[again] = self.coarse[which[again]] != self.fine[which[again]]
         if again.any():
             self.coarse[which[again]], self._linearised_at[which[again]] = self.fine[which[again]], np.nan
-            redone = self._linearise(unknowns[again], which[again])
+            redone = self.linearise_on_grids(unknowns[again], which[again])
             normal.matrix[again], normal.gradient[again] = redone.matrix, redone.gradient
         return normal
 
@@ -105,7 +105,7 @@ class Shooting(Solves):
         nudge[:, : len(heads)] = np.where(values + small > heads.upper, -small, small)
         return nudge
 
-    def _linearise(self, unknowns: np.ndarray, which: np.ndarray) -> Normal:
+    def linearise_on_grids(self, unknowns: np.ndarray, which: np.ndarray) -> Normal:
         experiment, (signals, size), nudge = self.experiment, unknowns.shape, self._nudges(unknowns, which)
         numbers = len(self.nuisance.parts) * size * experiment.sampling.size
         weighted, observed = self.residuals(unknowns, which) * self.weight[which], np.array(experiment.observed)

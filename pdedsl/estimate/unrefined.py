@@ -24,12 +24,12 @@ def unrefined_result(
     experiment: Experiment,
     values: np.ndarray,
     horizon: Horizon,
-    shared: Mapping[str, Constant | Function] | None = None,
+    settled: Mapping[str, Constant | Function] | None = None,
 ) -> Result:
     heads, notes = experiment.select(slice(64)).heads, (UNCHECKED, *filter(None, [check_horizon(experiment, horizon)]))
     found = describe(heads, values, None, np.ones(len(values)), argument_ranges(experiment.family, experiment.data))
     # `ok` promises a checked answer, which this is not.
-    signals = Lazy(len(found), lambda k: Signal("unchecked", math.nan, {**found[k], **(shared or {})}, notes))
+    signals = Lazy(len(found), lambda k: Signal("unchecked", math.nan, {**found[k], **(settled or {})}, notes))
     return Result(signals, lambda intervals: _forecast(experiment, values, horizon), experiment.notes)
 
 

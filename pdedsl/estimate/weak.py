@@ -152,7 +152,7 @@ class WeakForm:
     def _without_noisy_modes(self) -> list[np.ndarray]:
         """Noise in a constant's own term pulls its estimate to zero, so modes go until that share is small."""
         experiment, heads, counts = self.experiment, self.experiment.heads, np.array([len(m) for m in self.modes])
-        constants = [1 + heads.layout.slices[u.name].start for u in heads.unknowns if not u.arguments]
+        constants = (1 + np.flatnonzero(~heads.in_function)).tolist()
         if self._is_clean or len(constants) < len(heads.unknowns) or not constants or len(self.times) < 8:
             return self.modes
         some = np.arange(min(8, len(experiment)))

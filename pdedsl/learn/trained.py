@@ -38,8 +38,9 @@ class Trained:
         self.model, self.arrays, self.device = model, model.arrays, pick_device(device)
         self.knots = stored_knots(model.settings["knots"])
         self.population = population_of(self.arrays["mean"], self.arrays["factor"]) if "mean" in self.arrays else None
-        self.shared = self._describe_shared(argument_ranges(family, sample))
-        fixed = {name: self.arrays[f"shared/{name}"] for name in self.shared}
+        self.undetermined = tuple(model.settings["undetermined"])
+        self.settled = self._describe_settled(argument_ranges(family, sample))
+        fixed = {u.name: self.arrays[f"shared/{u.name}"] for u in model.family.unknowns if u.shared}
         stored = self._arrays_of("leeway/")
         settings = (self.knots, fixed, sensor_offsets, scheme, device, Leeway(**stored) if stored else None)
         self._experiment = lambda data: Experiment(family, data, *settings)
@@ -48,7 +49,7 @@ class Trained:
         return {name.removeprefix(prefix): array for name, array in self.arrays.items() if name.startswith(prefix)}
 
     def refined(self, data: Observations, horizon: Horizon) -> Result:
-        knowledge = Knowledge(self.population, self.propose, self.shared, self.novelty)
+        knowledge = Knowledge(self.population, self.propose, self.settled, self.novelty, self.undetermined)
         return fit_experiment(self._experiment(data), horizon, knowledge)
 
     def unrefined(self, data: Observations, horizon: Horizon) -> Result:
@@ -58,7 +59,7 @@ class Trained:
             if proposed is None and (proposed := first_guess(part, Prior(part.heads, len(part)))) is None:
                 raise InputError("these data have too few sensors for an answer without refinement")
             values.append(proposed)
-        return unrefined_result(experiment, np.concatenate(values), horizon, self.shared)
+        return unrefined_result(experiment, np.concatenate(values), horizon, self.settled)
 
     @cached_property
     def network(self) -> PriorNetwork | None:
@@ -87,13 +88,17 @@ class Trained:
             values += np.nan_to_num(found) @ factor.T
         return values.clip(heads.lower, heads.upper)
 
-    def _describe_shared(self, ranges: Mapping[str, np.ndarray]) -> dict[str, Constant | Function]:
+    def _describe_settled(self, ranges: Mapping[str, np.ndarray]) -> dict[str, Constant | Function]:
+        """The shared unknowns, and those that no data determine."""
         described: dict[str, Constant | Function] = {}
-        for unknown in (unknown for unknown in self.model.family.unknowns if unknown.shared):
-            values = self.arrays[f"shared/{unknown.name}"] * (
-                np.nan if unknown.name in self.model.settings["undetermined"] else 1
-            )
-            heads, covariance = Heads((unknown,), self.knots, {}), self.arrays[f"covariance/{unknown.name}"]
+        for unknown in self.model.family.unknowns:
+            heads = Heads((unknown,), self.knots, {})
+            if unknown.name in self.undetermined:
+                values, covariance = np.full(len(heads), np.nan), np.full((len(heads), len(heads)), np.nan)
+            elif unknown.shared:
+                values, covariance = self.arrays[f"shared/{unknown.name}"], self.arrays[f"covariance/{unknown.name}"]
+            else:
+                continue
             spans = {
                 a: np.array([[np.fmin.reduce(ranges[a][:, 0]), np.fmax.reduce(ranges[a][:, 1])]])
                 for a in unknown.arguments

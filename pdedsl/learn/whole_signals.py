@@ -86,11 +86,13 @@ def _as_model(family: Family, fit: Attempt, ranges: dict[str, list[float]]) -> M
         part = heads.layout.slices[unknown.name]
         arrays[f"shared/{unknown.name}"] = values[0, part]
         arrays[f"covariance/{unknown.name}"] = diagnosis.covariance[first, part, part]
+    everywhere = set.intersection(*(diagnosis.undetermined[k] for k in solved[usable]))
     settings = {
         "knots": {name: [astuple(along) for along in entry] for name, entry in knots.items()},
         "ranges": ranges,
         "noise": float(np.median(diagnosis.rms[solved])),
-        "undetermined": sorted(name for name in diagnosis.undetermined[first] if f"shared/{name}" in arrays),
+        # With a shared unknown go all that trade off with it, though a fit that holds it fixed cannot see that.
+        "undetermined": sorted(everywhere) if any(f"shared/{name}" in arrays for name in everywhere) else [],
     }
     own = np.flatnonzero(~heads.shared)
     if heads.shared.any():
