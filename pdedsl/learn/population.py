@@ -44,6 +44,9 @@ def learn_population(
         for part in functions:
             determined = (roughness[part] > 0).sum() - (np.diag(mean_covariance) * smoothness * roughness)[part].sum()
             smoothness[part] = np.clip(max(determined, 1e-3) / ((roughness * mean**2)[part].sum() + 1e-300), 1e-3, 1e10)
-    # Few signals understate the spread.
-    total = np.diag(variance * (1 + 6 / signals) ** 2) + (mean_covariance + mean_covariance.T) / 2
+    # Few signals understate the spread, and noisy ones can hide a constant's spread altogether.
+    information = np.einsum("sii->si", covariance @ matrix) / variance
+    hidden = np.sqrt(2 / ((information**2).sum(axis=0) + 2)) * ~heads.in_function
+    variance = np.maximum(variance * (1 + 6 / signals) ** 2, variance + 2 * hidden)
+    total = np.diag(variance) + (mean_covariance + mean_covariance.T) / 2
     return modes @ mean, modes @ np.linalg.cholesky(total)
