@@ -1,5 +1,6 @@
 """Data that are handled a part at a time give what they give whole. The sizes of parts are made tiny for this."""
 
+import gc
 import os
 
 import h5py
@@ -10,6 +11,7 @@ import xarray as xr
 
 import pdedsl
 from pdedsl.data import large_files, stream
+from pdedsl.data.observations import Observations
 
 SMALL = {"encoder_width": 32, "encoder_layers": 2, "estimator_width": 32, "estimator_layers": 2, "latent": 8}
 DARCY = "-div(nu*grad(u)) = 1\nx in [0, 1], 9 points\ny in [0, 1], 9 points\nu = 0 on boundary\ngiven nu(x, y)\n"
@@ -148,3 +150,30 @@ def test_labels_follow_their_signals_through_the_parts(tmp_path, in_parts, model
     load = {".npz": np.load, ".nc": xr.load_dataset, ".csv": pd.read_csv}[suffix]
     assert list(dict.fromkeys(np.asarray(load(path)["signal_label"]))) == labels
     assert [signal.label for signal in result.signals] == labels
+
+
+@pytest.mark.parametrize(("family", "part"), [("burgers", 20_000), (DARCY, 500)], ids=["evolving", "steady"])
+def test_a_part_is_freed_without_the_garbage_collector(tmp_path, in_parts, family, part):
+    """The collector counts objects and not bytes, so parts caught in a reference cycle would fill the memory."""
+
+    def alive():
+        return sum(type(thing) is Observations for thing in gc.get_objects())
+
+    def work():
+        model = pdedsl.train(family, tmp_path / "data.nc", epochs=1)
+        pdedsl.predict(model, tmp_path / "data.nc", output=tmp_path / "forecast.nc")
+        pdedsl.evaluate(model, tmp_path / "data.nc")
+
+    pdedsl.simulate(family, tmp_path / "data.nc", n=20)
+    reads = in_parts(part, 2 * part)
+    # Importing and compiling leave cycles that hold their callers, but only once.
+    work()
+    gc.collect()
+    before = alive()
+    gc.disable()
+    try:
+        work()
+        left = alive() - before
+    finally:
+        gc.enable()
+    assert len(reads) > 20 and left == 0

@@ -20,13 +20,19 @@ def with_ramps(system: System, unknowns: Collection[str], width: Callable[[str],
     def is_switch(condition: sp.Basic) -> bool:
         return bool(moving(condition) and condition.free_symbols & set(map(plain, unknowns)))
 
+    switches = [test for formula in system.formulas for test in formula.atoms(sp.Rel) if is_switch(test)]
+    if not switches:
+        return system
+    # The recursive functions below outlive this call, and through `width` they would keep the caller's data.
+    widths = {symbol: width(symbol.name) for test in switches for symbol in moving(test)}
+
     def share(condition: sp.Basic) -> sp.Expr:
         if isinstance(condition, sp.And):
             return sp.Mul(*map(share, condition.args))
         if not is_switch(condition) or not hasattr(condition, "lts"):
             return sp.Piecewise((1, condition), (0, True))
         inside = condition.gts - condition.lts
-        span = sum(abs(inside.diff(symbol)) * width(symbol.name) for symbol in moving(condition))
+        span = sum(abs(inside.diff(symbol)) * widths[symbol] for symbol in moving(condition))
         return (1 + sp.tanh(2 * inside / (span + sp.Float(1e-300)))) / 2
 
     def ramp(*pairs: sp.Tuple) -> sp.Expr:
@@ -37,8 +43,6 @@ def with_ramps(system: System, unknowns: Collection[str], width: Callable[[str],
             return sp.Piecewise((value, condition), (ramp(*others), True))
         return share(condition) * value + (1 - share(condition)) * ramp(*others)
 
-    if not any(is_switch(test) for formula in system.formulas for test in formula.atoms(sp.Rel)):
-        return system
     return replace(
         system,
         states=tuple(replace(state, rate=state.rate.replace(sp.Piecewise, ramp)) for state in system.states),
