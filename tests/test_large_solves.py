@@ -43,6 +43,17 @@ def test_tiles_follow_the_heat_equation():
     np.testing.assert_allclose(data["u"][0], exact, atol=1e-5)
 
 
+@pytest.mark.parametrize(("long", "short"), [(200, 176), (200, 178), (5500, 6)])
+def test_rows_of_any_length_follow_a_decaying_mode(long, short):
+    data = pdedsl.simulate(
+        f"u_t = -0.001*u_yyyy\nx in [0, 1], {long} cells\ny in [0, {short}], {short} cells\n"
+        f"t in [0, 100], 2 frames, step 1\nperiodic x\nu_y = 0 on boundary\nu_yyy = 0 on boundary\n"
+        "u = cos(pi*y/2) at t = 0"
+    )
+    # The five-point stencil multiplies this mode by (2 - 2 cos(pi/2))^2.
+    np.testing.assert_allclose(data["u"][0, -1, 7], (1 - 0.004) ** 100 * np.cos(np.pi * data.y / 2), atol=1e-12)
+
+
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
 
 

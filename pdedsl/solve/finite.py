@@ -56,10 +56,11 @@ class FiniteSolver:
             self.spectral.scheme if self.spectral else discretise(system, resolution.accuracy, resolution.upwind, rough)
         )
         self.grid = Grid(system.axes, resolution.counts)
-        row = resolution.counts[-1] + 2 * self.scheme.ghosts[-1]
-        if resolution.stepper == "ftcs" and self.grid.size >= _TILED and len(system.axes) > 1 and row % 4 == 2:
-            # Every row then begins on a whole vector.
-            self.scheme = discretise(system, resolution.accuracy, resolution.upwind, rough, spare=1)
+        if resolution.stepper == "ftcs" and self.grid.size >= _TILED and len(system.axes) > 1:
+            # With spare ghosts every row begins a cache line, so that no vector straddles two.
+            spare, odd = divmod(-(resolution.counts[-1] + 2 * self.scheme.ghosts[-1]) % 8, 2)
+            if not odd and resolution.counts[-1] >= self.scheme.fewest_nodes(len(system.axes) - 1) + spare:
+                self.scheme = discretise(system, resolution.accuracy, resolution.upwind, rough, spare)
         for k, (axis, count) in enumerate(zip(system.axes, resolution.counts, strict=True)):
             if count < self.scheme.fewest_nodes(k):
                 raise InputError(f"{axis.name} has {count} nodes, but its stencils need {self.scheme.fewest_nodes(k)}")

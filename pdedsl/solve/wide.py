@@ -19,8 +19,8 @@ from pdedsl.solve.steppers import job as transfers
 from pdedsl.solve.steppers.block import Block, call
 from pdedsl.solve.threads import for_each, thread_count
 
-# A thread's share of the last cache. Bands thin enough for a core's own cache are slower: they defeat its prefetching.
-_CACHE_BYTES = 6_000_000
+# The rows that a thread keeps in cache. Much thinner bands defeat some processors' prefetching.
+_CACHE_BYTES = 2_000_000
 _MOST_STEPS = 128
 # Fewer node updates than this do not repay a thread.
 _WORK_FOR_A_THREAD = 2e6
