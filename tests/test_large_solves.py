@@ -6,7 +6,7 @@ import torch
 
 import pdedsl
 from pdedsl.codegen import kernels
-from pdedsl.solve import finite, wide
+from pdedsl.solve import finite, strips, wide
 from pdedsl.solve.devices import Placement
 
 PLANE = "x in [0, 1], 200 {0}\ny in [0, 1], 180 {0}\nt in [0, 0.002], 3 frames, step 0.00001\n"
@@ -52,6 +52,25 @@ def test_rows_of_any_length_follow_a_decaying_mode(long, short):
     )
     # The five-point stencil multiplies this mode by (2 - 2 cos(pi/2))^2.
     np.testing.assert_allclose(data["u"][0, -1, 7], (1 - 0.004) ** 100 * np.cos(np.pi * data.y / 2), atol=1e-12)
+
+
+@pytest.mark.parametrize("threads", ["1", "3"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "u_t = 0.1*laplace(u) + v + sin(9*t + x)\nv_t = 0.05*laplace(v) - u*v\nperiodic x, y",
+        "u_t = 0.1*laplace(u) + 0.01*u_xy - u^3\nu = sin(9*t) + y on boundary",
+    ],
+)
+def test_strips_give_what_whole_stages_give(monkeypatch, threads, text):
+    family = f"{text}\nx in [0, 1], 301 points\ny in [0, 1], 90 points\nt in [0, 0.02], 3 frames"
+    whole, rounds, each = pdedsl.simulate(family, scheme="chebyshev"), [], strips.StripBlock._each
+    monkeypatch.setenv("OMP_NUM_THREADS", threads)
+    monkeypatch.setattr(finite, "_STRIP", 1000)
+    monkeypatch.setattr(strips.StripBlock, "_each", lambda *arguments: rounds.append(each(*arguments)))
+    split = pdedsl.simulate(family, scheme="chebyshev")
+    assert rounds and abs(whole["u"][0, -1] - whole["u"][0, 0]).max() > 1e-3
+    np.testing.assert_allclose(split["u"], whole["u"], atol=1e-9)
 
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]

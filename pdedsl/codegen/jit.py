@@ -61,8 +61,8 @@ def through_cache(compile_: Callable[[bool], Any], function: Callable[..., Any])
 class entry_point:
     """`entry_point(f)(kind, *arguments)` calls f compiled, once for each kind of arguments. It frees the GIL."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function, self.compiled = function, dict[str, Callable[..., Any]]()
+    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+        self.function, self.options, self.compiled = function, OPTIONS | options, dict[str, Callable[..., Any]]()
 
     def __call__(self, kind: str, *arguments: Any) -> Any:
         if kind not in self.compiled:
@@ -72,7 +72,7 @@ class entry_point:
 
     def _compile(self, signature: tuple[Any, ...]) -> Callable[..., Any]:
         return through_cache(
-            lambda keep: numba.njit([signature], cache=keep, nogil=True, **OPTIONS)(self.function),
+            lambda keep: numba.njit([signature], cache=keep, nogil=True, **self.options)(self.function),
             self.function,
         )
 

@@ -28,7 +28,8 @@ from pdedsl.solve.steppers.block import Block
 from pdedsl.solve.steppers.job import CHANGES, OK, VALUES, Job
 from pdedsl.solve.steppers.march import Control, evaluate_rates, march_adaptive, march_euler
 from pdedsl.solve.stiffness import Frozen
-from pdedsl.solve.threads import for_each, interruptible, thread_count
+from pdedsl.solve.strips import StripBlock
+from pdedsl.solve.threads import crew, for_each, interruptible, thread_count
 from pdedsl.solve.waves import exponential_workspace
 from pdedsl.solve.wide import WideBlock
 
@@ -37,6 +38,8 @@ from pdedsl.solve.wide import WideBlock
 _MAGNIFY = {"explicit": 4e6, "chebyshev": 4e6}
 # From this many nodes on, a signal fills the vectors alone; and from this many, FTCS works on it in tiles.
 _WIDE, _TILED = 4096, 32_768
+# A Chebyshev stage on fewer nodes does not repay a thread.
+_STRIP = 100_000
 # Nodes along each axis that interpolate a spectral solution, by number of axes.
 _SPECTRAL_WIDTH = {1: 12, 2: 8, 3: 6}
 
@@ -241,7 +244,13 @@ class FiniteSolver:
                 states = partial(self._states, lanes)
                 arrays = (self._block(source, lanes), *self._workspace(lanes, states), states(3))
             block, workspace, power, three = arrays
-            march_adaptive(resolution.stepper, block, job, share, control(power), workspace, three)
+            if resolution.stepper == "chebyshev" and self._is_wide(group) and self.live.size >= 2 * _STRIP:
+                threads = min(thread_count(), self.live.size // _STRIP)
+                with crew(threads) as side_by_side:
+                    strips = StripBlock(block, self.grid.counts[0], self.scheme.ghosts[0], threads, side_by_side)
+                    march_adaptive.function(strips, job, share, control(power), workspace, three)
+            else:
+                march_adaptive(resolution.stepper, block, job, share, control(power), workspace, three)
             spare.append(arrays)
 
         for_each(work, self._shares(job, blocks))

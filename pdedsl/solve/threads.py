@@ -116,3 +116,17 @@ def in_order(work: Callable[[Item], Answer], items: Sequence[Item], ahead: int =
 
 def for_each(work: Callable[[Item], object], items: Sequence[Item]) -> None:
     deque(in_order(work, items, len(items)), 0)
+
+
+@contextmanager
+def crew(threads: int) -> Iterator[Callable[[Callable[[Item], object], Sequence[Item]], None]]:
+    """A `for_each` for many short rounds: its threads stay, and the caller takes the first item itself."""
+
+    def side_by_side(work: Callable[[Item], object], items: Sequence[Item]) -> None:
+        others = [pool.submit(work, item) for item in items[1:]]
+        work(items[0])
+        for other in others:
+            other.result()
+
+    with _pool(max(1, threads - 1), 1) as pool:
+        yield side_by_side

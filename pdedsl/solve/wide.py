@@ -8,15 +8,13 @@ from __future__ import annotations
 
 import itertools
 from functools import lru_cache, partial
-from typing import Any
 
 import numpy as np
 
 from pdedsl.codegen.jit import entry_point
 from pdedsl.lowering.scheme import Scheme
-from pdedsl.solve.steppers import block as operations
-from pdedsl.solve.steppers import job as transfers
-from pdedsl.solve.steppers.block import Block, call
+from pdedsl.solve.steppers.block import Block, CallableBlock, call
+from pdedsl.solve.steppers.job import Job
 from pdedsl.solve.threads import for_each, thread_count
 
 # The rows that a thread keeps in cache. Much thinner bands defeat some processors' prefetching.
@@ -41,40 +39,17 @@ def _obey(block: Block, orders: np.ndarray, states: np.ndarray, steps: int, begi
             call(block.kernels.close, block, out, out, out, 0.0, begin + (step + 1) * dt)
 
 
-@entry_point
-def _prepare(block: Block, dt: float) -> None:
-    operations.prepare(block, dt)
-
-
-@entry_point
-def _enter(block: Block, job: transfers.Job, signals: np.ndarray, u: np.ndarray) -> None:
-    transfers.enter(block, job, signals, u)
-
-
-@entry_point
-def _record(block: Block, job: transfers.Job, signals: np.ndarray, u: np.ndarray, frame: int) -> None:
-    transfers.record(block, job, signals, u, frame)
-
-
-@entry_point
-def _leave(block: Block, job: transfers.Job, signals: np.ndarray, u: np.ndarray, steps: int) -> None:
-    transfers.leave(block, job, signals, u, steps)
-
-
-class WideBlock:
+class WideBlock(CallableBlock):
     """The operations of `march_euler`. A state's ghosts are set whenever one of them returns."""
 
     def __init__(self, block: Block, scheme: Scheme, rows: int) -> None:
-        self.block, self.rows, self.reach = block, rows, scheme.ghosts[0]
+        super().__init__(block)
+        self.rows, self.reach = rows, scheme.ghosts[0]
         # The rows that the conditions at an end read must wait for that end.
         self.margin = scheme.fewest_nodes(0)
         self.rows_in_cache = _CACHE_BYTES * rows // (2 * block.zeros.nbytes + block.fixed.nbytes)
 
-    def __getattr__(self, name: str) -> Any:
-        compiled = {"prepare": _prepare, "enter": _enter, "record": _record, "leave": _leave}[name]
-        return lambda *arguments: compiled("", self.block, *arguments)
-
-    def euler(self, job: transfers.Job, states: np.ndarray, steps: int, begin: float, dt: float, count: int) -> None:
+    def euler(self, job: Job, states: np.ndarray, steps: int, begin: float, dt: float, count: int) -> None:
         room = self.rows - 2 * self.margin
         strips = max(
             1, min(thread_count(), room // (8 * self.reach), int(count * states.shape[1] / _WORK_FOR_A_THREAD))

@@ -7,13 +7,16 @@ The steppers are compiled for a `Block`. They also run as plain Python, on an ob
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba.extending import overload
 
-from pdedsl.codegen.jit import OPTIONS, inlined
+from pdedsl.codegen.jit import OPTIONS, entry_point, inlined
 from pdedsl.codegen.kernels import Kernels
+
+Arrays = tuple[np.ndarray, ...]
 
 
 class Block(NamedTuple):
@@ -39,8 +42,22 @@ def compiled_as(loop: Callable[..., Any], plain: Callable[..., Any]) -> Callable
     return plain
 
 
+_OPERATIONS: dict[str, entry_point] = {}
+
+
+class CallableBlock:
+    """A block with each operation's compiled loop as a method, for subclasses to replace some."""
+
+    def __init__(self, block: Block) -> None:
+        self.block, self.zeros = block, block.zeros
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        return partial(_OPERATIONS[name], "", self.block)
+
+
 def operation(loop: Callable[..., Any]) -> Callable[..., Any]:
     """Its first argument is a block. From Python, the block's method of the same name runs in its place."""
+    _OPERATIONS[loop.__name__] = entry_point(loop, _nrt=False)
     return compiled_as(loop, lambda block, *arguments: getattr(block, loop.__name__)(*arguments))
 
 
@@ -73,6 +90,22 @@ def advance(block: Block, u: np.ndarray, base: np.ndarray, out: np.ndarray, dt: 
     call(block.kernels.advance, block, u, base, out, dt, t)
 
 
+@operation
+def combine(block: Block, target: np.ndarray, f: tuple[float, ...], x: Arrays) -> None:
+    """target = the sum of four arrays times their factors."""
+    for j in range(len(target)):
+        target[j] = f[0] * x[0][j] + f[1] * x[1][j] + f[2] * x[2][j] + f[3] * x[3][j]
+
+
+@operation
+def stage(
+    block: Block, f: tuple[float, ...], x: Arrays, spare: np.ndarray, out: np.ndarray, dt: float, t: float
+) -> None:
+    """out = the combination of x + dt * rate(x[0], t). As one operation, it can pass through memory once."""
+    combine(block, spare, f, x)
+    advance(block, x[0], spare, out, dt, t)
+
+
 def _copy(source: np.ndarray, target: np.ndarray) -> None:
     for j in range(len(target)):
         target[j] = source[j]
@@ -83,19 +116,8 @@ def _add_scaled(factor: float, source: np.ndarray, target: np.ndarray) -> None:
         target[j] += factor * source[j]
 
 
-def _combine(target: np.ndarray, f: tuple[float, ...], x: tuple[np.ndarray, ...]) -> None:
-    """target = the sum of four arrays times their factors."""
-    for j in range(len(target)):
-        target[j] = f[0] * x[0][j] + f[1] * x[1][j] + f[2] * x[2][j] + f[3] * x[3][j]
-
-
-def _combine_tensors(target: Any, f: tuple[float, ...], x: tuple[Any, ...]) -> None:
-    target.copy_(x[0]).mul_(f[0]).add_(x[1], alpha=f[1]).add_(x[2], alpha=f[2]).add_(x[3], alpha=f[3])
-
-
-copy = compiled_as(_copy, lambda source, target: target.copy_(source))
+copy = compiled_as(_copy, lambda source, target: target.__setitem__(..., source))
 add_scaled = compiled_as(_add_scaled, lambda factor, source, target: target.add_(source, alpha=factor))
-combine = compiled_as(_combine, _combine_tensors)
 
 _ATTEMPTS: dict[type, Callable[..., Any]] = {}
 

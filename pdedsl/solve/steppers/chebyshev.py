@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pdedsl.solve.steppers.block import Block, advance, combine, copy, shared, stepper
+from pdedsl.solve.steppers.block import Block, advance, combine, copy, shared, stage, stepper
 from pdedsl.solve.steppers.errors import jitter, relative_size
 
 
@@ -33,9 +33,9 @@ def _spectral_radius(work: Chebyshev, block: Block, u: np.ndarray, t: float) -> 
     jitter(block, direction)
     size = relative_size(block, direction)
     for _ in range(14):
-        combine(probe, (1.0, 1e-6 / (size + 1e-100), 0.0, 0.0), (u, direction, block.zeros, block.zeros))
+        combine(block, probe, (1.0, 1e-6 / (size + 1e-100), 0.0, 0.0), (u, direction, block.zeros, block.zeros))
         advance(block, probe, block.zeros, response, 1.0, t)
-        combine(direction, (1e6, -1e6, 0.0, 0.0), (response, rate, block.zeros, block.zeros))
+        combine(block, direction, (1e6, -1e6, 0.0, 0.0), (response, rate, block.zeros, block.zeros))
         size = relative_size(block, direction)
     return 1.25 * size
 
@@ -69,17 +69,17 @@ def _attempt(
     b1 = b2 = 1 / (2 * w0) ** 2
     time1, time2 = w1 * b1, 0.0
     copy(u, work.arrays[2])
-    combine(work.arrays[3], (1.0, dt * time1, 0.0, 0.0), (u, first, block.zeros, block.zeros))
-    for stage in range(2, stages + 1):
+    combine(block, work.arrays[3], (1.0, dt * time1, 0.0, 0.0), (u, first, block.zeros, block.zeros))
+    for k in range(2, stages + 1):
         z, dz, ddz = 2 * w0 * z1 - z2, 2 * w0 * dz1 - dz2 + 2 * z1, 2 * w0 * ddz1 - ddz2 + 4 * dz1
         b = ddz / dz**2
         mu, nu, gain = 2 * w0 * b / b1, -b / b2, 2 * w1 * b / b1
         keep, pull = 1 - mu - nu, -dt * gain * (1 - z1 * b1)
-        older, old = work.arrays[2 + (stage - 2) % 3], work.arrays[2 + (stage - 1) % 3]
-        combine(error, (mu, nu, keep, pull), (old, older, u, first))
-        advance(block, old, error, new if stage == stages else work.arrays[2 + stage % 3], dt * gain, t + time1 * dt)
+        older, old = work.arrays[2 + (k - 2) % 3], work.arrays[2 + (k - 1) % 3]
+        out = new if k == stages else work.arrays[2 + k % 3]
+        stage(block, (mu, nu, keep, pull), (old, older, u, first), error, out, dt * gain, t + time1 * dt)
         time1, time2 = mu * time1 + nu * time2 + gain * z1 * b1, time1
         z1, z2, dz1, dz2, ddz1, ddz2, b1, b2 = z, z1, dz, dz1, ddz, ddz1, b, b1
     advance(block, new, block.zeros, final, 1.0, t + dt)
-    combine(error, (0.8, -0.8, 0.4 * dt, 0.4 * dt), (u, new, first, final))
+    combine(block, error, (0.8, -0.8, 0.4 * dt, 0.4 * dt), (u, new, first, final))
     return max(1.0, stages / 30)

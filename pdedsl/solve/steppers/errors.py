@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from pdedsl.codegen.jit import inlined
 from pdedsl.solve.steppers.block import Block, operation
 from pdedsl.solve.steppers.job import OK, Job
 
@@ -57,7 +58,10 @@ def worst(
         for lane in range(lanes):
             sums[1, lane] = sums[2, lane] = 0.0
         squares, sizes = sums[1], sums[2]
-        for node in range(block.live.shape[1]):
+        if lanes == 1:
+            at = state * block.live.shape[1]
+            squares[0], sizes[0] = _squares(error[at:], block.live[state]), _squares(new[at:], block.live[state])
+        for node in range(block.live.shape[1] if lanes > 1 else 0):
             if block.live[state, node]:
                 at = (state * block.live.shape[1] + node) * lanes
                 errors, values = error[at:], new[at:]
@@ -77,6 +81,16 @@ def worst(
         if job.status[signals[lane]] == OK and value >= largest:
             largest, where = value, lane
     return math.sqrt(largest), where
+
+
+@inlined
+def _squares(values: np.ndarray, live: np.ndarray) -> float:
+    """Of a single lane, in vectors along its nodes."""
+    total = 0.0
+    for node in range(len(live)):
+        value = values[node]
+        total += value * value if live[node] else 0.0
+    return total
 
 
 @operation
