@@ -44,7 +44,7 @@ def sized(**factors):
         "train": partial(pdedsl.train, family, data),
         "predict": partial(pdedsl.predict, model, early),
     }
-    return {name: seconds(job, 1) for name, job in jobs.items()}
+    return {name: seconds(job, 2) for name, job in jobs.items()}
 
 
 if __name__ == "__main__" and sys.argv[1:]:
