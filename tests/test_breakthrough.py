@@ -25,6 +25,15 @@ def outlet(D, v, alpha, beta, end):
     return np.fft.irfft(response * (1 - np.exp(-end * s)) / s)[:608:8] * count / period * np.exp(damping * T)
 
 
+def fitted(family, scheme=None):
+    """The fit of a noisy curve, and the standard errors that the reference allows."""
+    curve = outlet(**TRUTH) + NOISE * np.random.default_rng(0).standard_normal(len(T))
+    (signal,) = pdedsl.fit(family, {"t": T, "x": np.array([30.0]), "c": curve[:, None]}, scheme=scheme).signals
+    assert signal.status == "ok"
+    slopes = np.array([(outlet(**TRUTH | {n: TRUTH[n] + 1e-6}) - outlet(**TRUTH)) / 1e-6 for n in signal.coefficients])
+    return signal, signal.rms_misfit * np.sqrt(np.diag(np.linalg.inv(slopes @ slopes.T)))
+
+
 @pytest.mark.parametrize(
     ("grid", "end", "scheme"),
     [("", "1", None), (", 240 cells", "1", "chebyshev"), ("", "end", None)],
@@ -33,12 +42,15 @@ def outlet(D, v, alpha, beta, end):
 def test_intervals_are_as_wide_as_the_noise_allows(grid, end, scheme):
     bounds = "unknown D in [1, 4], v in [5, 20], alpha in [0.1, 2], beta in [0.1, 2]\n" * (bool(grid) or end != "1")
     bounds += "unknown end\n" * (end != "1")
-    curve = outlet(**TRUTH) + NOISE * np.random.default_rng(0).standard_normal(len(T))
-    data = {"t": T, "x": np.array([30.0]), "c": curve[:, None]}
-    (signal,) = pdedsl.fit(COLUMN.format(grid=grid, end=end) + bounds, data, scheme=scheme).signals
-    assert signal.status == "ok"
-    slopes = np.array([(outlet(**TRUTH | {n: TRUTH[n] + 1e-6}) - outlet(**TRUTH)) / 1e-6 for n in signal.coefficients])
-    errors = signal.rms_misfit * np.sqrt(np.diag(np.linalg.inv(slopes @ slopes.T)))
+    signal, errors = fitted(COLUMN.format(grid=grid, end=end) + bounds, scheme)
     for (name, found), error in zip(signal.coefficients.items(), errors, strict=True):
         assert abs(found.value - TRUTH[name]) < 3.5 * error
         assert np.ptp(found.interval) == pytest.approx(4.1 * error, rel=0.15)
+
+
+def test_a_value_on_its_bound_keeps_the_width_of_its_interval():
+    bounds = "unknown D in [2.15, 4], v in [5, 20], alpha in [0.1, 2], beta in [0.1, 2]"
+    signal, errors = fitted(COLUMN.format(grid="", end="1") + bounds)
+    found = signal.coefficients["D"]
+    assert found.value == pytest.approx(2.15, abs=0.01)
+    assert np.ptp(found.interval) == pytest.approx(2.05 * errors[0], rel=0.15)

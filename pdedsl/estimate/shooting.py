@@ -96,20 +96,39 @@ class Shooting(Solves):
             normal.matrix[again], normal.gradient[again] = redone.matrix, redone.gradient
         return normal
 
-    def _nudges(self, unknowns: np.ndarray, which: np.ndarray) -> np.ndarray:
-        sizes, heads = self.sizes(unknowns, which), self.experiment.heads
-        nudge, values = NUDGE * sizes, unknowns[:, : len(heads)]
-        # Near a bound a coefficient may matter by its distance from it, as in p/q; the nudge points away from the top.
-        room = np.maximum(np.minimum(values - heads.lower, heads.upper - values), 1e-3 * sizes[:, : len(heads)])
-        small = np.minimum(nudge[:, : len(heads)], NUDGE * room)
-        nudge[:, : len(heads)] = np.where(values + small > heads.upper, -small, small)
-        return nudge
+    def _scales(self, unknowns: np.ndarray, which: np.ndarray) -> np.ndarray:
+        """`sizes`, or less near a bound: there a coefficient may matter by its distance from it, as in p/q."""
+        scales, heads = self.sizes(unknowns, which), self.experiment.heads
+        values, sizes = unknowns[:, : len(heads)], scales[:, : len(heads)]
+        sizes[:] = np.minimum(values - heads.lower, heads.upper - values).clip(1e-3 * sizes, sizes)
+        return scales
+
+    def _jacobian(self, unknowns: np.ndarray, which: np.ndarray) -> np.ndarray:
+        """(signal, observed state, sample, unknown)."""
+        experiment, heads, sizes = self.experiment, self.experiment.heads, self.sizes(unknowns, which)
+
+        def measure(rows: np.ndarray | slice, nudge: np.ndarray) -> np.ndarray:
+            nudge[:, : len(heads)] *= np.where(
+                unknowns[rows, : len(heads)] + nudge[:, : len(heads)] > heads.upper, -1, 1
+            )
+            moves = np.eye(unknowns.shape[1]) * nudge[:, None]
+            found = slopes(self, unknowns[rows], which[rows], moves, 1 / nudge, experiment.sampling)
+            return found[:, as_index(np.array(experiment.observed))]
+
+        found, least = measure(slice(None), NUDGE * sizes), self._scales(unknowns, which)
+        if len(rows := np.flatnonzero((least < 0.1 * sizes).any(axis=1))):
+            # A nudge shrinks only as far as its effect is too large: rounding would swamp a smaller one.
+            effect = (np.sqrt((found[rows] ** 2).mean(axis=2)) / experiment.spread[which[rows], :, None]).max(axis=1)
+            gentler = np.fmax(1 / effect, least[rows]).clip(max=sizes[rows])
+            if (steep := (gentler < 0.1 * sizes[rows]).any(axis=1)).any():
+                found[rows[steep]] = measure(rows[steep], NUDGE * gentler[steep])
+        return found
 
     def linearise_on_grids(self, unknowns: np.ndarray, which: np.ndarray) -> Normal:
-        experiment, (signals, size), nudge = self.experiment, unknowns.shape, self._nudges(unknowns, which)
+        experiment, (signals, size), scales = self.experiment, unknowns.shape, self._scales(unknowns, which)
         numbers = len(self.nuisance.parts) * size * experiment.sampling.size
         weighted, observed = self.residuals(unknowns, which) * self.weight[which], np.array(experiment.observed)
-        is_near = (abs(unknowns - self._linearised_at[which]) <= _NEAR / NUDGE * abs(nudge)).all(axis=1) & bool(size)
+        is_near = (abs(unknowns - self._linearised_at[which]) <= _NEAR * scales).all(axis=1) & bool(size)
         shape = (signals, len(observed))
         normal = Normal(np.empty((*shape, size, size)), np.empty((*shape, size)), np.empty(shape))
 
@@ -119,9 +138,7 @@ class Shooting(Solves):
             if is_near[rows[0]]:
                 found = np.stack([self._jacobians[owner] for owner in owners])
             else:
-                moves = np.eye(size) * nudge[rows, None]
-                found = slopes(self, unknowns[rows], owners, moves, 1 / nudge[rows], experiment.sampling)
-                found = found[:, as_index(observed)]
+                found = self._jacobian(unknowns[rows], owners)
                 if len(experiment) * numbers <= _KEPT_NUMBERS:
                     self._linearised_at[owners] = unknowns[rows]
                     self._jacobians.update(zip(owners, found, strict=True))
