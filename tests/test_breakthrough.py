@@ -25,10 +25,14 @@ def outlet(D, v, alpha, beta, end):
     return np.fft.irfft(response * (1 - np.exp(-end * s)) / s)[:608:8] * count / period * np.exp(damping * T)
 
 
-def fitted(family, scheme=None):
-    """The fit of a noisy curve, and the standard errors that the reference allows."""
+def measured():
     curve = outlet(**TRUTH) + NOISE * np.random.default_rng(0).standard_normal(len(T))
-    (signal,) = pdedsl.fit(family, {"t": T, "x": np.array([30.0]), "c": curve[:, None]}, scheme=scheme).signals
+    return {"t": T, "x": np.array([30.0]), "c": curve[:, None]}
+
+
+def fitted(family, scheme=None):
+    """The fit, and the standard errors that the reference allows."""
+    (signal,) = pdedsl.fit(family, measured(), scheme=scheme).signals
     assert signal.status == "ok"
     slopes = np.array([(outlet(**TRUTH | {n: TRUTH[n] + 1e-6}) - outlet(**TRUTH)) / 1e-6 for n in signal.coefficients])
     return signal, signal.rms_misfit * np.sqrt(np.diag(np.linalg.inv(slopes @ slopes.T)))
@@ -54,3 +58,15 @@ def test_a_value_on_its_bound_keeps_the_width_of_its_interval():
     found = signal.coefficients["D"]
     assert found.value == pytest.approx(2.15, abs=0.01)
     assert np.ptp(found.interval) == pytest.approx(2.05 * errors[0], rel=0.15)
+
+
+def test_a_fit_that_misses_the_pulse_is_a_misfit():
+    family = COLUMN.format(grid="", end="1").replace("beta", "0.6").replace("alpha", "0.5").replace("D", "2")
+    (signal,) = pdedsl.fit(family + "unknown v in [1, 5]", measured()).signals
+    assert signal.status == "misfit"
+
+
+def test_the_search_allows_for_a_slow_scheme():
+    bounds = "unknown D in [2.15, 4], v in [5, 20], alpha in [0.1, 2], beta in [0.1, 2]"
+    signal, _ = fitted(COLUMN.format(grid=", 240 cells", end="1") + bounds, "explicit")
+    assert signal.coefficients["v"].value == pytest.approx(TRUTH["v"], rel=0.02)

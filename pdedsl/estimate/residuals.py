@@ -9,6 +9,8 @@ from scipy import special
 
 # Standard errors by which a correlation must exceed 0 to widen intervals, and to count as a pattern.
 _LIKELY, _SIGNIFICANT = 2.8, 4.0
+# A missed pulse covers too few samples to be significant, but its correlation is above this.
+_PLAIN = 0.75
 # Deviations by which an outlier stands out.
 _OUTLYING = 5.0
 _FEW_SAMPLES = 50
@@ -111,7 +113,8 @@ def correlation(residuals: np.ndarray, neighbours: Neighbours) -> Correlation:
     is_long = (inflation(lags[:1]) - 1 > max(0.4 * lengths[0], 8) * nearest[0] + 1e-9) | (nearest[0] > 0.97)
     is_pattern = significant[1:].any(axis=0) | (significant[0] & (is_long | (linked[1:] < 0.2).all()))
     widening = np.minimum(inflation(lags), np.maximum(1, squares.sum(axis=(1, 2)) / 2))
-    return Correlation(nearest.max(axis=0) * is_pattern, (nearest * significant).max(axis=0), widening, lags)
+    share = np.maximum(nearest * significant, first * (first > _PLAIN)).max(axis=0)
+    return Correlation(nearest.max(axis=0) * is_pattern, share, widening, lags)
 
 
 def _is_smooth(residuals: np.ndarray, neighbours: Neighbours) -> np.ndarray:

@@ -55,7 +55,9 @@ def search(shooting: Shooting, guess: np.ndarray, which: np.ndarray, prior: Prio
         counts, shooting.nuisance.parameters(first, which[:1]), start, experiment.sampling.times
     )
     shooting.use(which, [resolution] * len(which), [resolution] * len(which))
-    steps, shooting.most_steps = shooting.most_steps, 3000 + 3 * len(experiment.sampling.times)
+    # A scheme that the user chose may need far more steps than the one that suits the equation.
+    allowed = (30_000 if problem.scheme else 3000) + 3 * len(experiment.sampling.times)
+    steps, shooting.most_steps = shooting.most_steps, allowed
     best, least, pending = guess.copy(), np.full(len(guess), np.inf), which
     noise = 2 * np.log(1.3 * np.clip(experiment.noise / experiment.spread, *_NOISE) * experiment.spread).sum(axis=1)
     for belief in (*as_positive(prior, len(guess)), prior):
