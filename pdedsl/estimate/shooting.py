@@ -103,7 +103,7 @@ class Shooting(Solves):
         sizes[:] = np.minimum(values - heads.lower, heads.upper - values).clip(1e-3 * sizes, sizes)
         return scales
 
-    def _jacobian(self, unknowns: np.ndarray, which: np.ndarray) -> np.ndarray:
+    def _jacobian(self, unknowns: np.ndarray, which: np.ndarray, scales: np.ndarray) -> np.ndarray:
         """(signal, observed state, sample, unknown)."""
         experiment, heads, sizes = self.experiment, self.experiment.heads, self.sizes(unknowns, which)
 
@@ -115,11 +115,11 @@ class Shooting(Solves):
             found = slopes(self, unknowns[rows], which[rows], moves, 1 / nudge, experiment.sampling)
             return found[:, as_index(np.array(experiment.observed))]
 
-        found, least = measure(slice(None), NUDGE * sizes), self._scales(unknowns, which)
-        if len(rows := np.flatnonzero((least < 0.1 * sizes).any(axis=1))):
+        found = measure(slice(None), NUDGE * sizes)
+        if len(rows := np.flatnonzero((scales < 0.1 * sizes).any(axis=1))):
             # A nudge shrinks only as far as its effect is too large: rounding would swamp a smaller one.
             effect = (np.sqrt((found[rows] ** 2).mean(axis=2)) / experiment.spread[which[rows], :, None]).max(axis=1)
-            gentler = np.fmax(1 / effect, least[rows]).clip(max=sizes[rows])
+            gentler = np.fmax(1 / effect, scales[rows]).clip(max=sizes[rows])
             if (steep := (gentler < 0.1 * sizes[rows]).any(axis=1)).any():
                 found[rows[steep]] = measure(rows[steep], NUDGE * gentler[steep])
         return found
@@ -127,9 +127,9 @@ class Shooting(Solves):
     def linearise_on_grids(self, unknowns: np.ndarray, which: np.ndarray) -> Normal:
         experiment, (signals, size), scales = self.experiment, unknowns.shape, self._scales(unknowns, which)
         numbers = len(self.nuisance.parts) * size * experiment.sampling.size
-        weighted, observed = self.residuals(unknowns, which) * self.weight[which], np.array(experiment.observed)
+        weighted = self.residuals(unknowns, which) * self.weight[which]
         is_near = (abs(unknowns - self._linearised_at[which]) <= _NEAR * scales).all(axis=1) & bool(size)
-        shape = (signals, len(observed))
+        shape = (signals, len(experiment.observed))
         normal = Normal(np.empty((*shape, size, size)), np.empty((*shape, size)), np.empty(shape))
 
         @np.errstate(all="ignore")
@@ -138,7 +138,7 @@ class Shooting(Solves):
             if is_near[rows[0]]:
                 found = np.stack([self._jacobians[owner] for owner in owners])
             else:
-                found = self._jacobian(unknowns[rows], owners)
+                found = self._jacobian(unknowns[rows], owners, scales[rows])
                 if len(experiment) * numbers <= _KEPT_NUMBERS:
                     self._linearised_at[owners] = unknowns[rows]
                     self._jacobians.update(zip(owners, found, strict=True))

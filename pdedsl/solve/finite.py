@@ -62,7 +62,7 @@ class FiniteSolver:
         if resolution.stepper == "ftcs" and self.grid.size >= _TILED and len(system.axes) > 1:
             # With spare ghosts every row begins a cache line, so that no vector straddles two.
             spare, odd = divmod(-(resolution.counts[-1] + 2 * self.scheme.ghosts[-1]) % 8, 2)
-            if not odd and resolution.counts[-1] >= self.scheme.fewest_nodes(len(system.axes) - 1) + spare:
+            if spare and not odd and resolution.counts[-1] >= self.scheme.fewest_nodes(len(system.axes) - 1) + spare:
                 self.scheme = discretise(system, resolution.accuracy, resolution.upwind, rough, spare)
         for k, (axis, count) in enumerate(zip(system.axes, resolution.counts, strict=True)):
             if count < self.scheme.fewest_nodes(k):

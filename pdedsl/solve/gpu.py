@@ -59,12 +59,6 @@ class TensorBlock:
     def combine(self, target: Tensor, f: tuple[float, ...], x: tuple[Tensor, ...]) -> None:
         torch.mul(x[0], f[0], out=target).add_(x[1], alpha=f[1]).add_(x[2], alpha=f[2]).add_(x[3], alpha=f[3])
 
-    def stage(
-        self, f: tuple[float, ...], x: tuple[Tensor, ...], spare: Tensor, out: Tensor, dt: float, t: float
-    ) -> None:
-        self.combine(spare, f, x)
-        self.advance(x[0], spare, out, dt, t)
-
     def euler(self, job: Job, states: Tensor, steps: int, begin: float, dt: float, count: int) -> None:
         for k in range(count):
             u = states[(steps + k) % 2]

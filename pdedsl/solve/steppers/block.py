@@ -1,7 +1,7 @@
 """A block of signals as the steppers see it, and the operations that they are written in.
 
 The steppers are compiled for a `Block`. They also run as plain Python, on an object that has a method for each
-`operation`: that is how a GPU, or several threads, work on one large block.
+`operation` that is not made of others: that is how a GPU, or several threads, work on one large block.
 """
 
 from __future__ import annotations
@@ -56,9 +56,9 @@ class CallableBlock:
 
 
 def operation(loop: Callable[..., Any]) -> Callable[..., Any]:
-    """Its first argument is a block. From Python, the block's method of the same name runs in its place."""
+    """Its first argument is a block. From Python, the block's method of the same name runs, if it has one."""
     _OPERATIONS[loop.__name__] = entry_point(loop, _nrt=False)
-    return compiled_as(loop, lambda block, *arguments: getattr(block, loop.__name__)(*arguments))
+    return compiled_as(loop, lambda block, *arguments: getattr(block, loop.__name__, partial(loop, block))(*arguments))
 
 
 def shared(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -61,14 +61,15 @@ def worst(
         if lanes == 1:
             at = state * block.live.shape[1]
             squares[0], sizes[0] = _squares(error[at:], block.live[state]), _squares(new[at:], block.live[state])
-        for node in range(block.live.shape[1] if lanes > 1 else 0):
-            if block.live[state, node]:
-                at = (state * block.live.shape[1] + node) * lanes
-                errors, values = error[at:], new[at:]
-                first = errors[0] if magnify > 1.0 else 0.0
-                for lane in range(lanes):
-                    squares[lane] += (first + magnify * (errors[lane] - first)) ** 2
-                    sizes[lane] += values[lane] * values[lane]
+        else:
+            for node in range(block.live.shape[1]):
+                if block.live[state, node]:
+                    at = (state * block.live.shape[1] + node) * lanes
+                    errors, values = error[at:], new[at:]
+                    first = errors[0] if magnify > 1.0 else 0.0
+                    for lane in range(lanes):
+                        squares[lane] += (first + magnify * (errors[lane] - first)) ** 2
+                        sizes[lane] += values[lane] * values[lane]
         for lane in range(lanes):
             # A state that starts at zero has no range yet; its size then stands in.
             size = block.scale[state, lane] ** 2 * block.live.shape[1] + FLOORS[2] * sizes[lane]
