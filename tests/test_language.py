@@ -71,7 +71,7 @@ def test_equations_are_solved_for_the_time_derivative(text, expected):
         ("u_t = u_xx\n0 < x < 10", 2, 3, "unexpected", "x in [0, 10]"),
         ("u_t = u_xx\nu(x, 0) = 1", 2, 1, "no field", "at t = 0"),
         ("du/dt = D*d/dx(u)", 1, 1, "no field", "not as du/dt"),
-        ("u_t = u_xx\nx in [0, 9]\nu = 0 at x = inf", 3, 14, "infinite", "far away"),
+        ("u_t = u_xx\nx in [0, 9]\nu = 0 at x = inf", 3, 7, "not an end", "from 0 to 9"),
         ("u_t = u_xx + 1/0", 1, 14, "no finite value", "zero"),
         ("u_t - u_xxt = u_x", 1, 1, "cannot solve", "steady"),
         ("u_xx = 1" + ROD + "u_x = 0 on boundary", 1, 1, "no unique solution", "state a value"),
@@ -170,5 +170,5 @@ def test_text_from_a_paper_reads_as_it_is_typed(pasted):
 
 
 def test_the_derivative_of_an_unknown_function_has_a_spelling():
-    stored = pdedsl.check("theta(h)_t = h_xx\nx in [0, 1]\nh = 0 on boundary")
-    assert "theta'(h)" in stored.text and pdedsl.check(stored.text).family.fields == stored.family.fields
+    stored = pdedsl.check("h_t = b'(h)*h_xx\nx in [0, 1]\nh = 0 on boundary")
+    assert "b'(h)" in stored.text and pdedsl.check(stored.text).family.fields == stored.family.fields

@@ -80,10 +80,10 @@ def simulate(
     doing, values = f"simulating {plan.count:,} signal{'s' * (plan.count > 1)}", plan.count * plan.values_per_signal
     if output is not None and not plan.fits_in_memory and Path(output).suffix.lower() in OPENERS:
         require_disk(values, output, doing)
-        return _write_in_parts(plan, Path(output), doing)
+        return _write_in_parts(plan.surveyed(given), Path(output), doing)
     require_memory(values, doing, "write them to a .nc or .npz file" if plan.count > 1 else None)
     with bar(doing, None):
-        data = plan.whole()
+        data = plan.surveyed(given).whole()
     failed = np.flatnonzero(data["signal_status"].values != "ok")
     _give_account(plan, data.attrs, failed)
     if output is not None and len(failed) < plan.count:

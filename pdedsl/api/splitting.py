@@ -81,6 +81,7 @@ def _simulated(family: Family, count: int, seed: int, device: str) -> Stream:
     """Signals that cannot all be kept are simulated again whenever they are read."""
     simulation = plan_simulation(family, count, seed=seed, device=device)
     if not simulation.fits_in_memory:
+        simulation = simulation.surveyed()
         return Stream(count, lambda rows: read_for(family, simulation.some(rows), {}))
     data = simulate(simulation.family, n=count, seed=seed, device=device)
     if (data["signal_status"] != "ok").all():

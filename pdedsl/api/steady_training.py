@@ -48,6 +48,10 @@ def train(
         not names,
         f"a steady model solves for known inputs: declare {names} as `given`, or recover it with `pdedsl fit`",
     )
+    require(
+        not any(axis.is_unbounded for axis in family.axes),
+        "a steady model's network needs an even grid, so give each axis finite ends; `pdedsl fit` takes `inf`",
+    )
     require(n is None or n >= 1, f"-n is the number of training signals, at least 1, not {n}")
     require(not budget.resume, "--resume: steady training keeps no checkpoint; run without it")
     began, family = time.perf_counter(), complete(family) if data is None else family

@@ -1,8 +1,9 @@
-"""Uniform cubic B-splines. Generated modules carry a copy of this source, so it uses arithmetic alone."""
+"""The weights of piecewise cubics. Generated modules carry a copy of this source, so it uses arithmetic alone."""
 
 from __future__ import annotations
 
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 # Splines along each argument of an unknown function, by the number of arguments.
@@ -28,5 +29,20 @@ def cubic_weights(f: Any, beyond: Any, order: int) -> tuple[Any, Any, Any, Any]:
     return -inside * (order == 3), 3.0 * inside * (order == 3), -3.0 * inside * (order == 3), inside * (order == 3)
 
 
-def cubic_source() -> str:
-    return inspect.getsource(cubic_weights).replace(": Any", "").replace(" -> tuple[Any, Any, Any, Any]", "")
+def bernstein_weights(f: Any, gap: Any, order: int) -> tuple[Any, Any, Any, Any]:
+    """The same for a cubic between two samples that lie `gap` apart, in Bézier's form."""
+    g = 1.0 - f
+    if order == 0:
+        return g * g * g, 3.0 * f * g * g, 3.0 * f * f * g, f * f * f
+    unit = 3.0 / gap
+    if order == 1:
+        return -unit * g * g, unit * g * (g - 2.0 * f), unit * f * (2.0 * g - f), unit * f * f
+    unit = 2.0 * unit / gap
+    if order == 2:
+        return unit * g, unit * (f - 2.0 * g), unit * (g - 2.0 * f), unit * f
+    unit = (order == 3) * unit / gap
+    return -unit, 3.0 * unit, -3.0 * unit, unit
+
+
+def cubic_source(weights: Callable[..., Any] = cubic_weights) -> str:
+    return inspect.getsource(weights).replace(": Any", "").replace(" -> tuple[Any, Any, Any, Any]", "")

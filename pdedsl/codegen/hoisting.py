@@ -5,25 +5,33 @@ from __future__ import annotations
 import sympy as sp
 
 from pdedsl.language.calculus import TIME, Apply
-from pdedsl.lowering.stencils import Local, Tap
+from pdedsl.lowering.stencils import Local, Tap, rebuilt
+
+
+class Moment(Local):
+    """A value that changes with time, and is the same at every node."""
 
 
 def hoist(node: sp.Basic, found: dict[sp.Expr, Local]) -> sp.Basic:
     """Replaces the largest parts that depend on neither the state nor time by symbols, which it adds to `found`."""
-    if isinstance(node, sp.Expr) and not node.has(Tap, TIME):
+    if isinstance(node, sp.Expr) and not node.has(Tap, TIME, Moment):
         return node if node.is_number else found.setdefault(node, Local(f"k{len(found)}", real=True))
     if isinstance(node, Apply):
         return Apply(node.args[0], *[hoist(argument, found) for argument in node.arguments], *node.orders)
     parts = list(node.args)
     if isinstance(node, sp.Add | sp.Mul):
-        varying = [part for part in parts if part.has(Tap, TIME)]
+        varying = [part for part in parts if part.has(Tap, TIME, Moment)]
         parts = [node.func(*[part for part in parts if part not in varying]), *varying]
     return rebuilt(node, [hoist(part, found) for part in parts])
 
 
-def rebuilt(node: sp.Basic, parts: list[sp.Basic]) -> sp.Basic:
-    options = {"evaluate": False} if isinstance(node, sp.Max | sp.Min) else {}
-    return node.func(*parts, **options) if parts else node
+def hoist_moments(node: sp.Basic, coordinates: list[sp.Symbol], found: dict[sp.Expr, Moment]) -> sp.Basic:
+    """The same for functions of time alone, which one rate then needs once for each signal."""
+    if not node.has(TIME):
+        return node
+    if isinstance(node, sp.Function | sp.Pow) and not node.has(Tap, *coordinates):
+        return found.setdefault(node, Moment(f"now{len(found)}", real=True))
+    return rebuilt(node, [hoist_moments(part, coordinates, found) for part in node.args])
 
 
 def scaled(node: sp.Expr, factor: sp.Expr) -> sp.Expr:

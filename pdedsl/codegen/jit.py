@@ -30,12 +30,17 @@ class NoAlias(Compiler):
 
 def helper(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """A function that compiled code calls. It allocates nothing, so it need not count references."""
-    return numba.njit(_nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS, **options)(function)
+    return numba.njit(_nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS | options)(function)
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
     """A helper so short that passing its arrays would take longer than running it."""
     return helper(function, forceinline=True)
+
+
+def unshuffled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """An inlined helper whose sums keep the order in which they are written."""
+    return helper(function, forceinline=True, fastmath=OPTIONS["fastmath"] - {"reassoc"})
 
 
 def inner_loop(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -75,6 +80,11 @@ class entry_point:
             lambda keep: numba.njit([signature], cache=keep, nogil=True, **self.options)(self.function),
             self.function,
         )
+
+
+def lean_entry_point(function: Callable[..., Any]) -> entry_point:
+    """One that allocates nothing. Its helpers are then compiled once, and not again with reference counts."""
+    return entry_point(function, _nrt=False)
 
 
 @cache

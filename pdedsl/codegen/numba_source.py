@@ -3,7 +3,7 @@
 A block of signals is one flat array, (state, *padded grid, lane). The innermost loop runs over the last axis and the
 lanes together, so it vectorises for one signal as for many. `grid` holds HEADER, then PER_AXIS for each axis,
 then for each function its place among the parameters and PER_ARGUMENT numbers for each argument, then the
-lifted numbers, and last the rows of the first axis that a wide kernel covers.
+lifted numbers, and last the tables: the places of graded axes, and those of inputs' samples.
 """
 
 from __future__ import annotations
@@ -16,19 +16,41 @@ from functools import lru_cache
 import sympy as sp
 
 from pdedsl.codegen.cubic import cubic_source
-from pdedsl.codegen.hoisting import gathered, hoist, scaled
+from pdedsl.codegen.hoisting import Moment, gathered, hoist, hoist_moments, scaled
 from pdedsl.codegen.numbers import lift_numbers
 from pdedsl.codegen.printer import Printer, identifier, indent, with_definitions
-from pdedsl.codegen.spline_source import HELPERS, PER_ARGUMENT, PER_PIECE, PIECE, Piece, spline_function, spline_name
+from pdedsl.codegen.spline_source import (
+    HELPERS,
+    PER_ARGUMENT,
+    PER_PIECE,
+    PIECE,
+    SAMPLES,
+    Piece,
+    spline_function,
+    spline_name,
+)
 from pdedsl.language.calculus import TIME, Apply
 from pdedsl.lowering.closures import Closure
 from pdedsl.lowering.scheme import Scheme
-from pdedsl.lowering.stencils import Geometry, Local, Tap
+from pdedsl.lowering.stencils import Geometry, Local, Tap, place_name
 
 ARGUMENTS = "u, base, out, dt, t, fixed, parameters, grid"
-HEADER = ("lanes", "size")
-PER_AXIS = ("n", "first", "spacing", "low", "high")
+# A wide kernel covers the rows from `begin` to `stop` of the first axis.
+HEADER = ("lanes", "size", "begin", "stop")
+# `table` is where in `grid` the place of a graded axis's low end stands, among those of its nodes and faces.
+PER_AXIS = ("n", "first", "spacing", "low", "high", "table")
 _STEP = Geometry("dt", positive=True)
+# Python's own would not vectorise.
+_EXTREMES = """@jit
+def larger(one, other):
+    return one if one > other else other
+
+
+@jit
+def smaller(one, other):
+    return one if one < other else other
+
+"""
 
 
 @dataclass(frozen=True)
@@ -41,16 +63,22 @@ class NumbaSource:
 
 
 @lru_cache(maxsize=64)
-def numba_source(scheme: Scheme, euler: bool = False, wide: bool = False, lifted: bool = True) -> NumbaSource:
+def numba_source(
+    scheme: Scheme, euler: bool = False, wide: bool = False, lifted: bool = True, sampled: frozenset[str] = frozenset()
+) -> NumbaSource:
     """With `euler`, `advance` is one FTCS step of the `dt` that `prepare` was given, and reads no `base`.
 
-    `wide` kernels take one lane, keep its constants in registers, and cover only some rows.
+    `wide` kernels take one lane, keep its constants in registers, and cover only some rows. The `sampled`
+    functions are cubics between their own samples, and the others splines on even knots.
     """
-    return _Writer(*(lift_numbers(scheme) if lifted else (scheme, ())), euler, wide).write()
+    return _Writer(*(lift_numbers(scheme) if lifted else (scheme, ())), euler, wide, sampled).write()
 
 
 class _Writer:
-    def __init__(self, scheme: Scheme, numbers: tuple[float, ...], euler: bool, wide: bool) -> None:
+    def __init__(
+        self, scheme: Scheme, numbers: tuple[float, ...], euler: bool, wide: bool, sampled: frozenset[str]
+    ) -> None:
+        self.sampled, self.tables = sampled, {place_name(axis): axis for axis in range(len(scheme.ghosts))}
         self.scheme, self.system, self.numbers, self.euler, self.wide = scheme, scheme.system, numbers, euler, wide
         self.last = len(scheme.ghosts) - 1
         self.coordinates = [axis.symbol for axis in self.system.axes]
@@ -58,6 +86,7 @@ class _Writer:
         self.printer = Printer("math", self.leaf)
         self.calls: set[tuple[str, tuple[int, ...]]] = set()
         self.hoisted: dict[sp.Expr, Local] = {}
+        self.moments: dict[sp.Expr, Moment] = {}
 
     def leaf(self, node: sp.Expr, printer: Printer) -> str:
         if isinstance(node, Tap):
@@ -67,13 +96,15 @@ class _Writer:
             ]
             steps = [f" {'+-'[k < 0]} {f'{abs(k)}*' * (abs(k) > 1)}{unit}" for k, unit in moves if k]
             return f"u[j{''.join(steps)}]"
+        if isinstance(node, Apply) and node.function in self.tables:
+            axis, even = self.tables[node.function], printer.doprint(node.arguments[0])
+            return f"grid[int(table{axis} + 0.5 + 2.0*({even} - low{axis})/spacing{axis})]"
         if isinstance(node, Apply):
             self.calls.add((node.function, node.orders))
             arguments = "".join(f", {printer.doprint(argument)}" for argument in node.arguments)
-            return (
-                f"{spline_name(node.function, node.orders)}(parameters, own, "
-                f"{identifier('knots', node.function)}{arguments})"
-            )
+            arrays = "parameters, grid" if node.function in self.sampled else "parameters"
+            knots = identifier("knots", node.function)
+            return f"{spline_name(node.function, node.orders)}({arrays}, own, {knots}{arguments})"
         if node == TIME:
             return "t"
         return f"x{self.coordinates.index(node)}" if node in self.coordinates else identifier("c", node.name)
@@ -83,10 +114,11 @@ class _Writer:
         if self.wide and self.euler:
             centres = (Tap.of(part, (0,) * (self.last + 1)) for part in self.system.parts)
             rates = [gathered(rate, centre, self.coordinates) for rate, centre in zip(rates, centres, strict=True)]
-        rates = [hoist(rate, self.hoisted) for rate in rates]
+        rates = [hoist(hoist_moments(rate, self.coordinates, self.moments), self.hoisted) for rate in rates]
         scalars = [value for value in self.hoisted if all(isinstance(s, Geometry) for s in value.free_symbols)]
         volumes = [value for value in self.hoisted if self.last and value.has(*self.coordinates[:-1])]
         rows = [value for value in self.hoisted if value not in scalars and value not in volumes]
+        rows += [value for value in self.moments if not self._is_common(value)]
         calls = {call for rate in rates for call in rate.atoms(Apply) if len(call.arguments) == 1 and call.has(Tap)}
         kept = sorted({(call.function, *call.arguments) for call in calls}, key=str)
         arrays = [f"fixed[{len(rows) + 1}*width + {k}*volume + j]" for k in range(len(volumes) + PER_PIECE * len(kept))]
@@ -97,18 +129,41 @@ class _Writer:
         }
         cubics = {call: pieces[(call.function, *call.arguments)].value(*call.orders) for call in calls}
         advance = self.advance([rate.xreplace(cubics) for rate in rates], scalars, places, list(pieces.values()))
-        prepare = self.prepare(places, list(pieces.values()))
+        prepare = self.prepare({v: at for v, at in places.items() if v in self.hoisted}, list(pieces.values()))
         functions = [
             self.function("prepare", "Computes once what depends on neither the state nor time.", prepare),
             self.function("close", "Sets the ghost nodes of u from the boundary conditions.", self.close()),
             self.function("advance", "out = base + dt * rate(u, t), given u with its ghosts set.", advance),
         ]
         lines = ["import math", "", "import numba", "import numpy as np", "", ""]
-        if self.calls or pieces:
+        has_extremes = any(re.search(r"\b(larger|smaller)\(", function) for function in functions)
+        if self.calls or pieces or has_extremes:
             lines += ['jit = numba.njit(fastmath={"contract", "nsz"}, error_model="numpy", forceinline=True)', "", ""]
-            lines += ["@jit", cubic_source(), "", HELPERS, *[PIECE] * bool(pieces)]
-        lines += [line for call in sorted(self.calls) for line in spline_function(*call)]
+        if has_extremes:
+            lines.append(_EXTREMES)
+        if self.calls or pieces:
+            lines += ["@jit", cubic_source(), "", HELPERS, *[PIECE] * bool(pieces), *[SAMPLES] * bool(self.sampled)]
+        for name, orders in sorted(self.calls):
+            lines += spline_function(name, orders, name in self.sampled)
         return NumbaSource("\n".join(lines + functions), len(rows) + 1, len(arrays), self.numbers)
+
+    def _is_common(self, moment: sp.Expr) -> bool:
+        """Whether all lanes have the same value."""
+        return self.wide or all(symbol == TIME or isinstance(symbol, Geometry) for symbol in moment.free_symbols)
+
+    def now(self, places: dict[sp.Expr, str]) -> list[str]:
+        """Sets the moments: as numbers, or in their rows where lanes differ."""
+        common = [value for value in self.moments if value not in places]
+        own = [value for value in self.moments if value in places]
+        lines = ["own = 0", *self.own_constants(common)] if common else []
+        lines += self.printer.assign([self.moments[value].name for value in common], common)
+        if own:
+            lane = ["own = lane*size", *self.own_constants(own)]
+            lane += self.printer.assign([self.moments[value].name for value in own], own)
+            lane += ["for column in range(lane, width, lanes):"]
+            lane += indent(f"{places[value]} = {self.moments[value].name}" for value in own)
+            lines += ["for lane in range(lanes):", *indent(lane)]
+        return lines
 
     def function(self, name: str, purpose: str, body: list[str]) -> str:
         """Adds the lines that unpack what the body uses."""
@@ -122,7 +177,6 @@ class _Writer:
             )
             at += 1 + PER_ARGUMENT * arguments
         known |= {f"number{k}": f"grid[{at + k}]" for k in range(len(self.numbers))}
-        known |= {name: f"int(grid[{at + len(self.numbers) + k}])" for k, name in enumerate(("begin", "stop"))}
         known |= {"lanes": "1"} if self.wide else {}
         known[f"stride{self.last}"] = "lanes"
         for axis in reversed(axes):
@@ -161,11 +215,12 @@ class _Writer:
     ) -> list[str]:
         loops, index = self.loops(list(range(self.last)))
         lines = [f"{self.hoisted[value].name} = {self.printer.doprint(value)}" for value in scalars]
-        cell = ["j = row + column"]
+        lines += self.now(places)
+        cell, symbols = ["j = row + column"], self.hoisted | self.moments
         for value, place in places.items():
             is_level = self.wide and not value.has(*self.coordinates)
             (lines if is_level else cell).append(
-                f"{self.hoisted[value].name} = {place.replace(' + column', '') if is_level else place}"
+                f"{symbols[value].name} = {place.replace(' + column', '') if is_level else place}"
             )
         body = [*cell, *["own = int(fixed[column])"] * any(rate.has(Apply) for rate in rates)]
         body += [line for piece in pieces for line in piece.loads()]

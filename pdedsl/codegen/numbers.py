@@ -7,10 +7,9 @@ from functools import lru_cache
 
 import sympy as sp
 
-from pdedsl.codegen.hoisting import rebuilt
 from pdedsl.language.calculus import Apply
 from pdedsl.lowering.scheme import Scheme
-from pdedsl.lowering.stencils import Geometry, is_stencil
+from pdedsl.lowering.stencils import Geometry, is_stencil, rebuilt
 
 
 def lift_numbers(scheme: Scheme) -> tuple[Scheme, tuple[float, ...]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import reduce
 from typing import Literal
 
 import sympy as sp
@@ -58,6 +59,9 @@ class Printer(StrPrinter):
             return repr(float(node) if node.is_extended_real else complex(node))
         if self.library == "torch" and is_stencil(node):
             return self._stencil(node)
+        if isinstance(node, sp.Max | sp.Min) and self.library == "math":
+            name = "larger" if isinstance(node, sp.Max) else "smaller"
+            return reduce(lambda one, other: f"{name}({one}, {other})", map(self._print, node.args))
         if isinstance(node, sp.Max | sp.Min):
             first, *others = node.args
             rest = node.func(*others, evaluate=False)
@@ -124,6 +128,9 @@ class Printer(StrPrinter):
     def _print_Pow(self, node: sp.Pow, rational: bool = False) -> str:
         if node.exp == sp.S.Half:
             return self._call("sqrt", self._print(node.base))
+        if self.library == "math" and node.exp.is_Integer and node.exp < 0:
+            # numba's negative powers branch, and so keep a loop from vectorising.
+            return f"(1.0/{self.parenthesize(node.base**-node.exp, PRECEDENCE['Mul'])})"
         exponent = str(node.exp) if node.exp.is_Integer else self._print(node.exp)
         return f"{self.parenthesize(node.base, PRECEDENCE['Pow'])}**" + (
             exponent if node.exp.is_Integer else f"({exponent})"

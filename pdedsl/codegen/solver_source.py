@@ -36,14 +36,14 @@ def solve(start, times, coefficients, step):
     numbers = []
     for (low, high, centred, closed, _), count in zip(AXES, counts):
         spacing = (high - low) / (count - closed)
-        numbers += [count, low + centred * spacing / 2, spacing, low, high]
+        numbers += [count, low + centred * spacing / 2, spacing, low, high, 0]
     for name in FUNCTIONS:
         weights, knots = coefficients[name]
         numbers.append(sum(column.shape[1] for column in columns))
         numbers += [number for low, high, count in knots for number in (low, (count - 3) / (high - low), count)]
         columns.append(np.broadcast_to(weights, (lanes, np.shape(weights)[-1])))
     parameters = np.concatenate([*columns, np.zeros((lanes, 1))], axis=1)
-    grid = np.array([lanes, parameters.shape[1], *numbers], float)
+    grid = np.array([lanes, parameters.shape[1], 0, counts[0], *numbers], float)
     padding = [(0, 0), *((axis[4], axis[4]) for axis in AXES), (0, 0)]
     u = np.ascontiguousarray(np.pad(np.moveaxis(start, 0, -1), padding), float)
     new, inner = u.copy(), tuple(slice(before, -after or None) for before, after in padding)

@@ -11,10 +11,12 @@ from dataclasses import dataclass
 
 import sympy as sp
 
+from pdedsl.codegen.cubic import bernstein_weights, cubic_source
 from pdedsl.codegen.printer import identifier, indent
 from pdedsl.lowering.stencils import Local
 
-PER_ARGUMENT = 3  # low, intervals per unit, weights
+# For even knots: low, intervals per unit, weights. For samples: where in `grid` they stand, their number, weights.
+PER_ARGUMENT = 3
 # The middle of a cell's interval, and the four coefficients around it.
 PER_PIECE = 5
 # Cells are checked this many at a time.
@@ -48,6 +50,20 @@ def weighed(parameters, at, w):
     return w[0]*parameters[at] + w[1]*parameters[at + 1] + w[2]*parameters[at + 2] + w[3]*parameters[at + 3]
 
 """
+SAMPLES = f'''@jit
+{cubic_source(bernstein_weights)}
+
+@jit
+def between_samples(grid, first, count, argument, order):
+    """The first of the four weights that count at the argument, and their shares. Past the ends a value holds."""
+    low, high = int(first), int(first + count) - 1
+    while high - low > 1:
+        middle = (low + high)//2
+        low, high = (middle, high) if grid[middle] <= argument else (low, middle)
+    gap = grid[high] - grid[low]
+    return 3*(low - int(first)), bernstein_weights(within((argument - grid[low])/gap, 0.0, 1.0), gap, order)
+
+'''
 
 
 @dataclass(frozen=True)
@@ -94,11 +110,18 @@ def spline_name(name: str, orders: tuple[int, ...]) -> str:
     return identifier("f" + "".join(map(str, orders)) * any(orders), name)
 
 
-def spline_function(name: str, orders: tuple[int, ...]) -> list[str]:
+def spline_function(name: str, orders: tuple[int, ...], sampled: bool) -> list[str]:
     """A function of any number of arguments, looked up directly."""
     body, value = ["index = 0"], f"weighed(parameters, index{{}}, w{len(orders) - 1})"
     for k, order in enumerate(orders):
         low, per_unit, count = (f"knots[{1 + PER_ARGUMENT * k + n}]" for n in range(PER_ARGUMENT))
+        if sampled:
+            body += [
+                f"first, w{k} = between_samples(grid, {low}, {per_unit}, a{k}, {order})",
+                f"count{k} = int({count})",
+            ]
+            body += [f"index = index*count{k} + first"]
+            continue
         body += [
             f"position, top, count{k} = (a{k} - {low})*{per_unit}, {count} - 3.0, int({count})",
             "inside = within(position, 0.0, top)",
@@ -111,7 +134,9 @@ def spline_function(name: str, orders: tuple[int, ...]) -> list[str]:
         stride = "".join(f"*count{later}" for later in range(k + 1, len(orders)))
         terms = [f"w{k}[{n}]*{value.replace('{}', f' + {n}{stride}{{}}' if n else '{}')}" for n in range(4)]
         value = f"({' + '.join(terms)})"
-    slopes = "".join(f"*knots[{2 + PER_ARGUMENT * k}]**{order}" for k, order in enumerate(orders) if order)
+    slopes = "".join(
+        f"*knots[{2 + PER_ARGUMENT * k}]**{order}" for k, order in enumerate(orders) if order and not sampled
+    )
     arguments = "".join(f", a{k}" for k in range(len(orders)))
-    header = f"def {spline_name(name, orders)}(parameters, own, knots{arguments}):"
+    header = f"def {spline_name(name, orders)}(parameters, {'grid, ' * sampled}own, knots{arguments}):"
     return ["@jit", header, *indent([*body, f"return {value.replace('{}', '')}{slopes}"]), "", ""]

@@ -22,9 +22,10 @@ from pdedsl.lowering.switches import with_ramps
 from pdedsl.lowering.system import System, lower
 from pdedsl.solve.devices import Placement
 from pdedsl.solve.grid import Grid, Sampling
+from pdedsl.solve.inputs import Input, through_samples
 from pdedsl.solve.parameters import Layout
 from pdedsl.solve.problem import Problem
-from pdedsl.solve.resample import resample, tabulate
+from pdedsl.solve.resample import resample
 from pdedsl.solve.splines import Spline
 from pdedsl.solve.starts import split_parts
 
@@ -213,14 +214,15 @@ class Experiment:
         return sizes, changes | {"t": float(times[-1] - times[0])}
 
     @cached_property
-    def _givens(self) -> dict[str, tuple[Spline, bool]]:
+    def _givens(self) -> dict[str, Input]:
         arrays = {
             given.name: (self.data.given[given.name], given.arguments)
             for given in self.family.givens
             if given.arguments
         }
         return {
-            name: tabulate(array.values, [array[a].values for a in along]) for name, (array, along) in arrays.items()
+            name: through_samples(array.values, [array[a].values for a in along])
+            for name, (array, along) in arrays.items()
         }
 
     @cached_property
@@ -235,11 +237,11 @@ class Experiment:
     @cached_property
     def problem(self) -> Problem:
         constants = [name for name, arguments in self.family.arguments.items() if not arguments]
-        splines = self.boundaries | {name: spline for name, (spline, _) in self._givens.items()}
+        splines = self.boundaries | {name: given.spline for name, given in self._givens.items()}
         knots = (
             dict.fromkeys(constants, ()) | dict(self.knots) | {name: spline.knots for name, spline in splines.items()}
         )
-        rough = frozenset(name for name, (_, jumps) in self._givens.items() if jumps)
+        rough = frozenset(name for name, given in self._givens.items() if given.is_rough)
         return Problem(
             self.system,
             Layout.of(self.system, knots),
@@ -247,13 +249,15 @@ class Experiment:
             self.scheme,
             rough,
             Placement(self.device),
+            frozenset(self._givens),
+            tuple(start.value for start in self.family.starts if start.value is not None),
         )
 
     @cached_property
     def known(self) -> np.ndarray:
         """(signal, parameter): the solver's parameters, with 0 for the free unknowns."""
         values = {name: array.values for name, array in self.data.given.items()} | dict(self.fixed)
-        values |= {name: spline.weights for name, (spline, _) in self._givens.items()}
+        values |= {name: given.spline.weights for name, given in self._givens.items()}
         return self.problem.layout.pack(
             values | {name: spline.weights for name, spline in self.boundaries.items()}, len(self)
         )

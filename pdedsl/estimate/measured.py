@@ -41,5 +41,5 @@ def boundary_series(family: Family, system: System, lattice: Lattice, observed: 
         values = np.moveaxis(field.take(nearest, 2 + axis), 2 + axis, -1) @ weights
         others = [along for k, along in enumerate(lattice.coordinates) if k != axis]
         times = system.direction * lattice.times[:: system.direction]
-        series[call.function] = tabulate(values[:, :: system.direction], [times, *others], smooth=True)[0]
+        series[call.function] = tabulate(values[:, :: system.direction], [times, *others])
     return series

@@ -178,6 +178,6 @@ class Nuisance:
                 start += resample(part.base[signals], self.frame_coordinates, grid.coordinates, grid.axes, degree)[row]
             if part.smooth is not None:
                 weights = (part.smooth[which] + unknowns[:, at : at + part.terms]).reshape(-1, *part.counts)
-                start += apply_along(list(map(Basis.matrix, part.bases, grid.coordinates)), weights)
+                start += apply_along(list(map(Basis.matrix, part.bases, grid.within_windows)), weights)
                 at += part.terms
         return starts

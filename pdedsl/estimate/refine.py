@@ -13,7 +13,7 @@ from pdedsl.estimate.priors import Prior
 from pdedsl.estimate.residuals import Neighbours, find_outliers
 from pdedsl.estimate.search import search
 from pdedsl.estimate.shooting import Shooting
-from pdedsl.solve.problem import relative_difference
+from pdedsl.solve.convergence import relative_difference
 
 # A residual under this share of the data's spread is within what solvers, ours or the data's, get wrong.
 SOLVER_LEVEL = 1e-3
@@ -112,7 +112,7 @@ def declared_grid_error(refined: Refined) -> float:
     return shooting.experiment.problem.grid_error(
         shooting.fine[which[0]],
         shooting.nuisance.parameters(unknowns, which),
-        lambda grid, rows: shooting.nuisance.starts(unknowns[rows], which[rows], grid),
+        shooting.starts(unknowns, which),
         shooting.experiment.sampling,
         shooting.solve(unknowns, which, shooting.fine, shooting.experiment.sampling),
     )

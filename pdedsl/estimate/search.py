@@ -11,7 +11,6 @@ from pdedsl.estimate.least_squares import minimise
 from pdedsl.estimate.priors import Prior
 from pdedsl.estimate.shooting import Shooting
 from pdedsl.estimate.weak import is_linear
-from pdedsl.solve.grid import Grid
 
 _DECADES = 3.0
 # What may pass for noise, as shares of the data's spread: from this rough solver's error up.
@@ -45,15 +44,13 @@ def search(shooting: Shooting, guess: np.ndarray, which: np.ndarray, prior: Prio
         return guess
     problem, first = experiment.problem, guess[which[:1]].copy()
     first[:, : len(heads)] = heads.typical
-    counts = (
-        problem.finer(problem.finer(problem.first_counts(shooting.fewest_nodes)))
-        if len(problem.system.axes) == 1
-        else problem.first_counts()
-    )
-    start = shooting.nuisance.starts(first, which[:1], Grid(problem.system.axes, counts))
-    resolution = problem.robust(
-        counts, shooting.nuisance.parameters(first, which[:1]), start, experiment.sampling.times
-    )
+    parameters, sampling = shooting.nuisance.parameters(first, which[:1]), experiment.sampling
+    # The grid must suit values that are decades apart, so it follows the formulas and the sensors and not one solve.
+    survey = problem.outline(parameters, sampling)
+    counts = problem.surveyed_counts(survey, shooting.fewest_nodes if len(problem.system.axes) == 1 else ())
+    counts = problem.finer(problem.finer(counts)) if len(counts) == 1 else counts
+    start = shooting.nuisance.starts(first, which[:1], problem.grid(counts, survey.gradings))
+    resolution = problem.robust(counts, parameters, start, sampling.times, survey)
     shooting.use(which, [resolution] * len(which), [resolution] * len(which))
     # A scheme that the user chose may need far more steps than the one that suits the equation.
     allowed = (30_000 if problem.scheme else 3000) + 3 * len(experiment.sampling.times)

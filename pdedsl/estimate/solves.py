@@ -12,7 +12,8 @@ from pdedsl.data.observations import Observations
 from pdedsl.data.stream import as_index
 from pdedsl.estimate.nuisance import Nuisance
 from pdedsl.solve.finite import FiniteSolver
-from pdedsl.solve.grid import Grid, Sampling
+from pdedsl.solve.grid import Sampling
+from pdedsl.solve.pilot import Starts
 from pdedsl.solve.problem import Solved
 from pdedsl.solve.solution import ALONE, Group, Resolution
 from pdedsl.solve.steppers.job import OK
@@ -31,13 +32,16 @@ class Solves:
         self._solvers: dict[Resolution, FiniteSolver] = {}
         self.most_steps = 200_000 + 20 * len(self.experiment.sampling.times)
 
+    def starts(self, unknowns: np.ndarray, which: np.ndarray) -> Starts:
+        return lambda grid, rows: self.nuisance.starts(unknowns[rows], which[rows], grid)
+
     def converge(
         self, unknowns: np.ndarray, which: np.ndarray, tolerance: float, sampling: Sampling | None = None
     ) -> Solved:
         """Solves on ever finer grids, up to the tolerance."""
         return self.experiment.problem.solve(
             self.nuisance.parameters(unknowns, which),
-            lambda grid, rows: self.nuisance.starts(unknowns[rows], which[rows], grid),
+            self.starts(unknowns, which),
             sampling or self.experiment.sampling,
             tolerance,
             self.fewest_nodes,
@@ -70,11 +74,12 @@ class Solves:
         """Sets these signals' resolutions for the misfit and for the Jacobian."""
         problem, loose = self.experiment.problem, _JACOBIAN_TOLERANCE / (1 + 4 * self.nuisance.is_clean)
         if problem.grid_is_declared and (problem.step or problem.scheme != "ftcs"):
-            grid = Grid(problem.system.axes, problem.first_counts())
+            grid, sampling = problem.grid(problem.first_counts()), self.experiment.sampling
             parameters, start = self.nuisance.parameters(unknowns, which), self.nuisance.starts(unknowns, which, grid)
-            fine = coarse = [
-                problem.choose(grid.counts, parameters, start, self.experiment.sampling.times, tolerance)
-            ] * len(which)
+            survey = problem.survey(parameters, self.starts(unknowns, which), sampling, self.most_steps)
+            fine = coarse = [problem.choose(grid.counts, parameters, start, sampling.times, tolerance, survey)] * len(
+                which
+            )
         else:
             solved = self.converge(unknowns, which, tolerance)
             fine, coarse = solved.first_within(tolerance), solved.first_within(max(loose, tolerance))
@@ -118,7 +123,7 @@ class Solves:
             own, leaders = (unknowns[as_index(rows)], which[rows]), slice(None, None, group.size)
             parameters, start = (
                 self.nuisance.parameters(*own),
-                self.nuisance.starts(*own, problem.grid(resolution.counts)),
+                self.nuisance.starts(*own, problem.grid(resolution.counts, resolution.gradings)),
             )
             resolution = problem.restep(resolution, parameters[leaders], start[leaders], sampling.times)
             solver = self._solvers.get(resolution) or self._solvers.setdefault(resolution, problem.solver(resolution))

@@ -20,7 +20,12 @@ from pdedsl.estimate.results import Result, Signal, Status
 from pdedsl.estimate.search import as_positive, spread_of_values
 from pdedsl.estimate.steady_objective import SteadyObjective, steady_heads
 from pdedsl.estimate.steady_problem import SteadyProblem
+from pdedsl.solve.grid import Grid
+from pdedsl.solve.pilot import SURVEYED_SIGNALS
 from pdedsl.solve.steady.checks import require_well_posed
+from pdedsl.solve.steady.equations import Equations
+from pdedsl.solve.steady.grids import adapted_by_solves
+from pdedsl.solve.steady.inputs import Inputs
 from pdedsl.solve.steady.sampling import Probe
 
 _MOST_NODES = 40_000
@@ -49,6 +54,7 @@ def fit_steady(problem: SteadyProblem) -> Result:
     if not problem.data.values:
         names = ", ".join(unknown.name for unknown in problem.family.unknowns)
         raise InputError(f"the data hold no {' or '.join(problem.family.field_names)}, so {names} cannot be fitted")
+    problem = problem.graded(problem.adaptation({}).from_formulas())
     fit = _attempt(problem, detail=1)
     for detail in (2, 4) if fit.objective.heads.knots else ():
         if not any(signal.status in ("misfit", "not_converged") for signal in fit.signals):
@@ -78,6 +84,9 @@ def _attempt(problem: SteadyProblem, detail: float) -> _Fit:
         # At a level first guess the misfit looks like noise, and the evidence would flatten each function for good.
         guess = minimise(objective, guess, _FixedSmoothness(heads, len(everyone)), iterations=15).unknowns
     optimum = minimise(objective, guess, prior, iterations=60)
+    if (regraded := _regraded(objective, optimum)).gradings:
+        objective = SteadyObjective(regraded, heads)
+        optimum = minimise(objective, optimum.unknowns, prior, iterations=60)
     while True:
         problem, axes = objective.problem, objective.problem.family.axes
         error = _grid_error(objective, optimum.unknowns)
@@ -92,6 +101,22 @@ def _attempt(problem: SteadyProblem, detail: float) -> _Fit:
             return _diagnose(objective, optimum, prior, error)
         objective = SteadyObjective(replace(problem, counts=finer), heads)
         optimum = minimise(objective, optimum.unknowns, prior, iterations=60)
+
+
+def _regraded(objective: SteadyObjective, optimum: Optimum) -> SteadyProblem:
+    """With the grading that the first few fitted signals ask for."""
+    problem, heads, which = objective.problem, objective.heads, np.flatnonzero(~optimum.failed)[:SURVEYED_SIGNALS]
+    if not len(which) or all(axis.count for axis in problem.family.axes):
+        return problem
+
+    def on(grid: Grid) -> tuple[Equations, Inputs]:
+        other = SteadyObjective(replace(problem, counts=grid.counts, gradings=grid.gradings), heads)
+        return other.equations, other.inputs(optimum.unknowns[which], which)
+
+    constants = {
+        u.name: optimum.unknowns[:, heads.layout.slices[u.name].start] for u in heads.unknowns if not u.arguments
+    }
+    return problem.graded(adapted_by_solves(problem.adaptation(constants), on, len(which)))
 
 
 def _better(objective: SteadyObjective, first: Optimum, second: Optimum) -> np.ndarray:

@@ -73,7 +73,7 @@ class SteadyObjective:
         for unknown in self.heads.unknowns:
             weights, knots = unknowns[:, self.heads.layout.slices[unknown.name]], self.heads.layout.knots[unknown.name]
             if set(unknown.arguments) <= set(axes):
-                lines = [self.equations.grid.coordinates[axes.index(name)] for name in unknown.arguments]
+                lines = [self.equations.grid.within_windows[axes.index(name)] for name in unknown.arguments]
                 shaped = weights.reshape(len(weights), *(along.count for along in knots))
                 values = apply_along([along.matrix(line) for along, line in zip(knots, lines, strict=True)], shaped)
                 inputs[unknown.name] = on_axes(values, unknown.arguments, axes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -14,11 +15,14 @@ from pdedsl.estimate.alignment import align
 from pdedsl.estimate.forecast import Horizon
 from pdedsl.language.describe import assumptions
 from pdedsl.language.family import Axis, Condition, Family, measured_name
-from pdedsl.solve.grid import nodes
+from pdedsl.lowering.system import lower
+from pdedsl.solve.adaptation import Adaptation, Adapted
+from pdedsl.solve.grading import Gradings
 from pdedsl.solve.resample import is_uniform, resample
 from pdedsl.solve.splines import apply_along
 from pdedsl.solve.starts import split_parts
 from pdedsl.solve.steady.equations import Equations
+from pdedsl.solve.steady.grids import steady_adaptation
 from pdedsl.solve.steady.inputs import Inputs, on_axes
 from pdedsl.solve.steady.sampling import Probe, on_lattice
 
@@ -33,6 +37,7 @@ class SteadyProblem:
     family: Family
     data: Observations
     counts: tuple[int, ...]
+    gradings: Gradings = ()
 
     @classmethod
     def of(cls, family: Family, data: Observations) -> SteadyProblem:
@@ -41,11 +46,23 @@ class SteadyProblem:
         if any(old.count and old != new for old, new in zip(family.axes, axes, strict=True)):
             notes.append(f"solved on the input's own grid, {' x '.join(str(axis.count) for axis in axes)} nodes")
         counts = tuple(axis.count or _DEFAULT_COUNT[len(axes)] for axis in axes)
-        return cls(replace(family, axes=axes), replace(data, notes=(*data.notes, *notes)), counts)
+        problem = cls(replace(family, axes=axes), replace(data, notes=(*data.notes, *notes)), counts)
+        return problem.graded(problem.adaptation({}).from_formulas()) if any(a.is_unbounded for a in axes) else problem
+
+    def adaptation(self, constants: Mapping[str, np.ndarray]) -> Adaptation:
+        given = {name: array.values for name, array in self.data.given.items() if array.ndim == 1}
+        points = self.data.points if len(self.data.points) else np.array([axis.ends for axis in self.family.axes]).T
+        return steady_adaptation(lower(self.family), given | dict(constants), points)
+
+    def graded(self, adapted: Adapted) -> SteadyProblem:
+        wanted = zip(self.family.axes, self.counts, adapted.fewest, strict=True)
+        most = 8 * _DEFAULT_COUNT[len(self.counts)] // len(self.counts) ** 2
+        counts = tuple(axis.count or max(count, min(fewest, most)) for axis, count, fewest in wanted)
+        return replace(self, counts=counts, gradings=adapted.gradings if any(adapted.gradings) else ())
 
     @cached_property
     def equations(self) -> Equations:
-        return Equations(self.family, self.counts)
+        return Equations(self.family, self.counts, gradings=self.gradings)
 
     @cached_property
     def inputs(self) -> Inputs:
@@ -60,8 +77,8 @@ class SteadyProblem:
         given = self.data.given[label]
         values = np.asarray(given.values, float)
         for k, name in enumerate(arguments):
-            axis, count = self.family.axis(name), self.counts[self.family.axis_names.index(name)]
-            matrix = _between(axis, given[name].values.astype(float), nodes(axis, count), label)
+            line = self.equations.grid.within_windows[self.family.axis_names.index(name)]
+            matrix, count = _between(self.family.axis(name), given[name].values.astype(float), line, label), len(line)
             if matrix.shape != (count, count) or not np.array_equal(matrix, np.eye(count)):
                 values = np.moveaxis(apply_along([matrix], np.moveaxis(values, k + 1, -1)), -1, k + 1)
         return on_axes(values, arguments, self.family.axis_names)
@@ -152,7 +169,7 @@ def _axis_for(axis: Axis, data: Observations) -> Axis:
     """The axis with the nodes of the finest input, if they fit the domain and are not far coarser than declared."""
     lines = [given[axis.name].values.astype(float) for given in data.given.values() if axis.name in given.dims]
     line, (low, high) = max(lines, key=len, default=np.zeros(0)), axis.ends
-    if len(line) < 8 or not is_uniform(line, 1e-3):
+    if axis.is_unbounded or len(line) < 8 or not is_uniform(line, 1e-3):
         return axis
     intervals, offset = np.array([high - low, line[0] - low]) * (len(line) - 1) / np.ptp(line)
     if abs(intervals - round(intervals)) > 0.01 or abs(2 * offset - round(2 * offset)) > 0.01:

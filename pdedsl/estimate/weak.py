@@ -18,7 +18,6 @@ from pdedsl.estimate.least_squares import Normal, minimise
 from pdedsl.estimate.priors import Prior
 from pdedsl.language.calculus import Apply, plain, pointwise
 from pdedsl.lowering.system import System
-from pdedsl.solve.finite import FiniteSolver
 from pdedsl.solve.solution import Resolution
 from pdedsl.solve.splines import apply_along
 from pdedsl.solve.threads import for_each
@@ -33,6 +32,9 @@ def has_weak_form(experiment: Experiment) -> bool:
     """It needs every field, and enough sensors and frames to integrate over."""
     lattice = experiment.raw_lattice
     enough = len(lattice.times) >= 3 and min(map(len, lattice.coordinates)) >= 5
+    # Its even grid would put sensors near a well, or on an axis without end, into a cell or two.
+    for axis, line in zip(experiment.family.axes, lattice.coordinates, strict=True):
+        enough &= not axis.is_unbounded and bool(axis.count or 8 * np.ptp(line) > axis.ends[1] - axis.ends[0])
     return enough and set(experiment.family.field_names) <= set(experiment.data.values)
 
 
@@ -87,7 +89,7 @@ class WeakForm:
         )
         spectral = all(axis.periodic for axis in axes) and not problem.step
         accuracy = 4 if (spectral or not any(axis.count for axis in axes)) and problem.is_smooth() else 2
-        self.solver = FiniteSolver(system, problem.layout, Resolution(counts, "explicit", accuracy), problem.rough)
+        self.solver = problem.solver(Resolution(counts, "explicit", accuracy))
         self.times, self.tests = lattice.times, TimeTests.at(lattice.times)
         self.mass = np.array([not state.algebraic for state in system.states for _ in state.parts])[:, None, None]
         self.states = experiment.states_on(self.solver.grid)

@@ -36,6 +36,10 @@ class Boundaries:
                 continue
             for field in self.fields:
                 lines = [self._lines_at(field, axis, side) for side in (0, 1)]
+                is_far = [bool(axis.bounds) and math.isinf(axis.end(side)) for side in (0, 1)]
+                is_centre = bool(axis.shape) and axis.end(0) == 0
+                if any(lines) or (is_far[1] and (is_far[0] or is_centre)):
+                    lines = [here or [self._open(field)] * far for here, far in zip(lines, is_far, strict=True)]
                 if not any(lines):
                     if self._order(field, axis) > 0 and (not axis.bounds or any(self._needs(field, axis, lines))):
                         unbounded.append((field.name, axis.name))
@@ -43,6 +47,10 @@ class Boundaries:
                     for side, count in enumerate(self._needs(field, axis, lines)):
                         conditions += self._close(field, axis, side, count, lines)
         return tuple(conditions), tuple(unbounded)
+
+    def _open(self, field: Field) -> Tree:
+        """What holds at infinity where the text says nothing."""
+        return Tree("open", [Tree("everywhere", [])], self.evaluate.scope.equations[field.name].meta)
 
     def _check_places(self) -> None:
         by_name, error = {axis.name: axis for axis in self.axes}, self.evaluate.source.error
@@ -64,11 +72,16 @@ class Boundaries:
             return True
         if place.children[0] != axis.name:
             return False
-        position = self.evaluate.number(place.children[1])
-        return math.isclose(position, axis.ends[side], rel_tol=0, abs_tol=1e-6 * (axis.ends[1] - axis.ends[0]))
+        position = self.evaluate.position(place.children[1])
+        return math.isclose(position, axis.end(side), rel_tol=0, abs_tol=1e-6 * (axis.ends[1] - axis.ends[0]))
 
     def _lines_at(self, field: Field, axis: Axis, side: int) -> list[Tree]:
         here = [line for line in self.lines if self._is_at(line.children[-1], axis, side)]
+        if axis.bounds and math.isinf(axis.end(side)):
+            here = [line for line in here if line.data != "measured"]
+        if axis.shape and axis.end(side) == 0:
+            # The centre is no part of a round body's surface.
+            here = [line for line in here if line.children[-1].data == "at"]
         return [line for line in here if self._concerns(line, field, axis)]
 
     def _concerns(self, line: Tree, field: Field, axis: Axis) -> bool:
@@ -123,7 +136,7 @@ class Boundaries:
 
     def _close(self, field: Field, axis: Axis, side: int, count: int, lines: list[list[Tree]]) -> list[Condition]:
         error, here = self.evaluate.source.error, lines[side]
-        where = f"{field.name} at {axis.name} = {axis.ends[side]:g}"
+        where = f"{field.name} at {axis.name} = {axis.end(side):g}"
         rule = f"an equation of order {self._order(field, axis)} in {axis.name} takes {count} here"
         specific = [line for line in here if line.children[-1].data == "at"]
         general = [line for line in here if line not in specific]
@@ -153,7 +166,7 @@ class Boundaries:
             line = (here or lines[1 - side])[0]
             hint = (
                 f"{rule}, and has {len(chosen)}; add a line such as `{field.name}_{axis.name} = 0 at "
-                f"{axis.name} = {axis.ends[side]:g}`"
+                f"{axis.name} = {axis.end(side):g}`"
             )
             raise error(line, f"too few boundary conditions for {where}", hint)
         if not chosen and self._is_singular(field, axis, side):
@@ -225,7 +238,7 @@ class Boundaries:
             elif count > 1:
                 slopes = [self._jet(field, axis, k + 1) for k in range(count)]
             return [Condition(*place, "open", slope, span) for slope in slopes]
-        flux = total_flux(field.rate, field.name, axis.symbol)
+        flux = total_flux(field.balance.supply if field.balance else field.rate, field.name, axis.symbol)
         if flux is None:
             hint = f"write the equation as (flux)_{axis.name}, or state the slope: dn({field.name}) = 0 on boundary"
             raise error(line, f"cannot tell the flux of {field.name} from its equation", hint)

@@ -68,7 +68,7 @@ def _interval(evaluate: Evaluator, tree: Tree, infinite: bool = False) -> Bounds
 def _sizes(evaluate: Evaluator, line: Tree, allowed: dict[str, int]) -> dict[str, float]:
     """The cells, points, frames or step of a range, each checked against its limit in `allowed`."""
     sizes: dict[str, float] = {}
-    for part in line.children[2:]:
+    for part in (part for part in line.children[2:] if part.data != "shape"):
         kind, value = str(part.data), evaluate.number(part.children[0])
         if kind not in allowed or kind in sizes or (sizes and kind in ("cells", "points")):
             raise evaluate.source.error(part, f"'{kind}' does not belong here", f"use {' or '.join(allowed)}, once")
@@ -92,7 +92,7 @@ def _axes(evaluate: Evaluator, statements: Statements, at_edges: list[Tree]) -> 
     places = [line.children[-1].children for line in at_edges]
     axes: list[Axis] = []
     for name in evaluate.scope.axes:
-        marks = tuple(sorted({evaluate.number(place[1]) for place in places if place[:1] == [name]}))
+        marks = tuple(sorted({evaluate.position(place[1]) for place in places if place[:1] == [name]}))
         axis = Axis(name, (marks[0], marks[-1]) if len(marks) > 1 else None, periodic=name in periodic, marks=marks)
         axis = replace(axis, centred=not axis.periodic)
         if line := ranges.get(name):
@@ -100,10 +100,18 @@ def _axes(evaluate: Evaluator, statements: Statements, at_edges: list[Tree]) -> 
             count = int(sum(sizes.values())) or None
             axis = replace(
                 axis,
-                bounds=_interval(evaluate, line.children[1]),
+                bounds=_interval(evaluate, line.children[1], infinite="inf" not in evaluate.scope.definitions),
+                shape=evaluate.scope.shapes.get(name, ""),
                 count=count,
                 centred="cells" in sizes if sizes else axis.centred,
             )
+            if axis.is_unbounded and (count or axis.periodic):
+                hint = "leave the grid to the solver" if count else "give the period as its range"
+                raise evaluate.source.error(
+                    line, f"an axis without end cannot be {'evenly divided' if count else 'periodic'}", hint
+                )
+            if axis.shape and axis.end(0) < 0:
+                raise evaluate.source.error(line, "a radius cannot be negative", "begin its range at 0 or above")
             if (total := math.prod(other.count or 1 for other in (*axes, axis))) > limits.GRID_POINTS:
                 cause = f"a grid of {total:,} points cannot fit in memory"
                 raise evaluate.source.error(line, cause, f"the limit is {limits.GRID_POINTS:,}")

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 from pdedsl.language.calculus import derivative_order
 from pdedsl.language.checker import check_family
@@ -27,7 +29,16 @@ def complete(family: Family, extents: Mapping[str, Bounds] | None = None, measur
     if any(line.startswith("periodic") for line in lines):
         periodic = {line.split()[1] for line in lines if line.startswith("periodic")}
         lines = [line for line in lines if not any(f" at {name} = " in line for name in periodic)]
-    return check_family(family.source, tuple(dict.fromkeys(lines)))
+    family = check_family(family.source, tuple(dict.fromkeys(lines)))
+    if extents and any(axis.is_unbounded for axis in family.axes):
+        return replace(family, axes=tuple(_windowed(axis, extents[axis.name]) for axis in family.axes))
+    return family
+
+
+def _windowed(axis: Axis, extent: Bounds) -> Axis:
+    """With the stretch from its finite end, if it has one, to the farthest data."""
+    low, high = (end if math.isfinite(end) else seen for end, seen in zip(map(axis.end, (0, 1)), extent, strict=True))
+    return replace(axis, window=(low, high)) if axis.is_unbounded and low < high else axis
 
 
 def _range(name: str, bounds: Bounds) -> str:
@@ -55,13 +66,16 @@ def _duration(family: Family, extents: Mapping[str, Bounds] | None) -> Bounds:
 
 
 def _boundary(family: Family, field: str, axis: Axis, measured: bool) -> list[str]:
-    ends = [f"at {axis.name} = {number(end)}" for end in axis.ends]
-    if axis.name == "r" and axis.ends[0] == 0:
-        ends = ends[1:]
+    has_centre = (axis.name == "r" or bool(axis.shape)) and axis.end(0) == 0
+    places = [axis.end(side) for side in range(has_centre, 2)]
+    ends = [f"at {axis.name} = {number(end)}" for end in places if math.isfinite(end)]
+    if not ends:
+        return [f"open at {axis.name} = inf"]
     if measured:
         return [f"{field} measured {end}" for end in ends]
     order = max(derivative_order(other.rate, field, axis.name) for other in family.fields)
     has_ends = any(condition.axis == axis.name for condition in family.conditions)
+    has_ends |= axis.is_unbounded or bool(axis.shape)
     if order != 2 and not has_ends and not family.steady:
         return [f"periodic {axis.name}"]
     names = [f"{field}_{axis.name * 2 * k}".rstrip("_") for k in range(order // 2)]

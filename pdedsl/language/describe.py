@@ -40,7 +40,8 @@ def _axis(axis: Axis) -> str:
     grid = (
         f"{axis.count} {'cells' if axis.centred else 'points'}" if axis.count else "on a grid that the solver chooses"
     )
-    return f"{axis.name} in [{axis.ends[0]:g}, {axis.ends[1]:g}], {grid}" + ", periodic" * axis.periodic
+    kind = f", the radius of a {axis.shape}" if axis.shape else ", periodic" if axis.periodic else ""
+    return f"{axis.name} in [{axis.end(0):g}, {axis.end(1):g}], {grid}{kind}"
 
 
 def _time(family: Family) -> list[str]:
@@ -66,7 +67,7 @@ def _unknown(unknown: Unknown) -> str:
 
 def _condition(family: Family, condition: Condition) -> str:
     axis, name = family.axis(condition.axis), condition.field
-    place = f"at {axis.name} = {axis.ends[condition.side]:g}: "
+    place = f"at {axis.name} = {axis.end(condition.side):g}: "
     jets = sorted((jet for jet in condition.residual.atoms(Jet) if jet.field == name), key=lambda jet: len(jet.along))
     highest = jets[-1]
     if condition.kind != "stated":

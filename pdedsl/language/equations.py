@@ -8,6 +8,7 @@ from pdedsl.language.calculus import Apply, Diff, Jet
 from pdedsl.language.expressions import Evaluator
 from pdedsl.language.family import Field
 from pdedsl.language.source import span_of
+from pdedsl.language.storage import balance_of
 
 
 def solve_equations(evaluate: Evaluator) -> tuple[Field, ...]:
@@ -47,7 +48,9 @@ def solve_equations(evaluate: Evaluator) -> tuple[Field, ...]:
     for name, rate in rates.items():
         if any(jet.field in complex_fields for call in rate.atoms(Apply) for jet in call.atoms(Jet)):
             raise source.error(lines[name], "an unknown function of a complex field", "its arguments must be real")
-    return tuple(Field(n, orders[n], rates[n], n in complex_fields, span_of(lines[n])) for n in lines)
+    first_order = [name for name in lines if orders[name] == 1 and evaluate.real]
+    balances = {name: balance_of(evaluate, lines[name], name, first_order) for name in first_order}
+    return tuple(Field(n, orders[n], rates[n], n in complex_fields, span_of(lines[n]), balances.get(n)) for n in lines)
 
 
 def name_velocities(expression: sp.Expr) -> sp.Expr:

@@ -13,8 +13,26 @@ import sympy as sp
 from lark import Token, Tree
 
 from pdedsl.language import builtins, limits
-from pdedsl.language.calculus import TIME, Apply, Diff, Jet, derivative_order, plain, pointwise, total_derivative
-from pdedsl.language.names import Definition, Scope, name_tokens, plain_arguments, split_derivative, split_suffix
+from pdedsl.language.calculus import (
+    TIME,
+    Apply,
+    Diff,
+    Jet,
+    derivative_order,
+    has_derivative,
+    plain,
+    pointwise,
+    total_derivative,
+)
+from pdedsl.language.names import (
+    AREA_POWERS,
+    Definition,
+    Scope,
+    name_tokens,
+    plain_arguments,
+    split_derivative,
+    split_suffix,
+)
 from pdedsl.language.source import FamilyError, Source, did_you_mean
 
 Value: TypeAlias = sp.Expr | sp.ImmutableMatrix
@@ -29,15 +47,27 @@ class Evaluator:
         self._expanding: list[str] = []
         self._nodes = self._depth = 0
         self._normal: tuple[str, int] | None = None
+        self._amounts: dict[sp.Symbol, sp.Expr] | None = None
 
     def scalar(self, tree: Tree, local: Names | None = None, normal: tuple[str, int] | None = None) -> sp.Expr:
         """The value of a whole expression. `normal` is the axis and side at which dn(...) is taken."""
         self._nodes, self._normal = 0, normal
         return self._scalar(tree, local or {})
 
+    def with_amounts(self, equation: Tree) -> tuple[sp.Expr, dict[sp.Symbol, sp.Expr]]:
+        """Right less left, with a symbol for the time derivative of each function of the fields, and those."""
+        self._amounts = amounts = {}
+        residual = self.scalar(equation.children[1]) - self.scalar(equation.children[0])
+        self._amounts = None
+        return residual, amounts
+
+    def position(self, tree: Tree) -> float:
+        """A place on a space axis, which may be infinite."""
+        return self.number(tree, infinite="inf" not in self.scope.definitions)
+
     def number(self, tree: Tree, infinite: bool = False) -> float:
         if not infinite and "inf" not in self.scope.definitions and "inf" in name_tokens([tree]):
-            hint = "a domain is finite: put its end so far away that nothing reaches it"
+            hint = "only the end of a space axis and the bound of an unknown may be"
             raise self.source.error(tree, "this cannot be infinite", hint)
         value = self.scalar(tree, {"inf": sp.oo} if infinite else {})
         if not (value.is_number and value.is_extended_real):
@@ -155,6 +185,11 @@ class Evaluator:
             if _nesting(value) >= limits.NESTED_DERIVATIVES:
                 cause = f"more than {limits.NESTED_DERIVATIVES} derivatives of brackets inside each other"
                 raise self.source.error(node, cause, "expand the inner ones")
+            is_amount = along == ("t",) and value.has(Jet) and not value.is_Symbol and not has_derivative(value)
+            if is_amount and self._amounts is not None:
+                change = sp.Dummy(real=True)
+                self._amounts[change] = value
+                return change
             if axis == "t":
                 for _ in range(order):
                     value = total_derivative(pointwise(value), TIME)
@@ -273,17 +308,26 @@ class Evaluator:
             if self._normal is None:
                 raise self.source.error(tree, "dn(...) outside a boundary condition", "write u_x for the slope")
             return (2 * self._normal[1] - 1) * self._differentiate(tree, value, self._normal[:1])
-        if "r" in axes and name != "grad":
-            hint = "write it out: u_rr + 1/r*u_r for a cylinder, u_rr + 2/r*u_r for a sphere"
+        if "r" in axes and not self.scope.shapes and name != "grad":
+            hint = "name the shape after the range, as in `r in [0, 1], sphere` or `r in [1, 2], cylinder`"
             raise self.source.error(tree, f"{name}(...) is ambiguous on a radial axis", hint)
-        if name == "laplace":
+        if name == "laplace" and not self.scope.shapes:
             return sp.Add(*[self._differentiate(tree, value, (axis, axis)) for axis in axes])
+        if name == "laplace":
+            return self._divergence(tree, [self._differentiate(tree, value, (axis,)) for axis in axes])
         if name == "grad":
             slopes = [self._differentiate(tree, value, (axis,)) for axis in axes]
             return sp.ImmutableMatrix(slopes) if len(axes) > 1 else slopes[0]
         if len(_components(value)) != len(axes):
             raise self.source.error(tree, "div(...) takes a vector", "for example div(k*grad(u))")
-        return sp.Add(*[self._differentiate(tree, c, (a,)) for c, a in zip(_components(value), axes, strict=True)])
+        return self._divergence(tree, _components(value))
+
+    def _divergence(self, tree: Tree, components: list[sp.Expr]) -> sp.Expr:
+        total = sp.S.Zero
+        for component, axis in zip(components, self.scope.axes, strict=True):
+            area = plain(axis) ** AREA_POWERS.get(self.scope.shapes.get(axis, ""), 0)
+            total += self._differentiate(tree, area * component, (axis,)) / area
+        return total
 
     def _condition(self, tree: Tree, local: Names) -> sp.Basic:
         while tree.data == "group":

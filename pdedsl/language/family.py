@@ -25,6 +25,10 @@ class Axis:
     periodic: bool = False
     # Positions that boundary lines name; they place the domain where no range is declared.
     marks: tuple[float, ...] = attribute(default=(), compare=False)
+    # "sphere" or "cylinder", where the axis is the radius of one.
+    shape: str = ""
+    # The part of an unbounded axis that the data cover.
+    window: Bounds | None = None
 
     @property
     def symbol(self) -> sp.Symbol:
@@ -32,9 +36,24 @@ class Axis:
 
     @property
     def ends(self) -> Bounds:
-        """The bounds, in a family that has been completed."""
+        """The bounds, in a family that has been completed; of an unbounded axis, a finite part."""
+        low, high = self.end(0), self.end(1)
+        if not self.is_unbounded:
+            return low, high
+        if self.window:
+            return self.window
+        if math.isfinite(low):
+            return low, low + max(1.0, abs(low))
+        return (high - max(1.0, abs(high)), high) if math.isfinite(high) else (-1.0, 1.0)
+
+    def end(self, side: int) -> float:
+        """As it was declared, so it may be infinite."""
         assert self.bounds is not None
-        return self.bounds
+        return self.bounds[side]
+
+    @property
+    def is_unbounded(self) -> bool:
+        return self.bounds is not None and math.isinf(self.bounds[1] - self.bounds[0])
 
 
 @dataclass(frozen=True)
@@ -43,6 +62,14 @@ class TimeAxis:
     frames: int | None = None
     step: float | None = None
     backward: bool = False
+
+
+@dataclass(frozen=True)
+class Balance:
+    """d(amount)/dt = supply, where the amount is nonlinear in the fields and grows with its own."""
+
+    amount: sp.Expr
+    supply: sp.Expr
 
 
 @dataclass(frozen=True)
@@ -57,6 +84,8 @@ class Field:
     rate: sp.Expr
     is_complex: bool = False
     span: Span = attribute(default=Span(1, 1), compare=False)
+    # The same equation as it was written, if that was as the change of an amount.
+    balance: Balance | None = None
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,9 @@ from pdedsl.language.source import Source, Span, did_you_mean
 from pdedsl.language.syntax import Statements
 
 UNDECLARED_AXES = ("x", "y", "z", "r")
+# The power of the radius with which the area of each round shape grows.
+AREA_POWERS = {"cylinder": 1, "sphere": 2}
+_ANGLES = ("theta", "phi", "θ", "φ")
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,8 @@ class Scope:
     definitions: dict[str, Definition]
     # Unknown and given names, with their arguments.
     inputs: dict[str, tuple[str, ...]]
+    # The shape of which an axis is the radius.
+    shapes: dict[str, str]
 
     @property
     def names(self) -> set[str]:
@@ -120,7 +125,24 @@ class _Resolver:
         axes, open_axes = self.axes()
         if not self.statements.of_kind("unknown", "shared"):
             self.take_free_names(axes)
-        return Scope(axes, open_axes, self.equations, self.definitions, self.inputs)
+        return Scope(axes, open_axes, self.equations, self.definitions, self.inputs, self.shapes(axes))
+
+    def shapes(self, axes: tuple[str, ...]) -> dict[str, str]:
+        shapes: dict[str, str] = {}
+        for line in self.statements.of_kind("extent"):
+            for part in line.find_data("shape"):
+                name, word = str(line.children[0]), part.children[0]
+                if word not in AREA_POWERS:
+                    hint = did_you_mean(word, AREA_POWERS, f"write sphere or cylinder, or a count as in `{word} cells`")
+                    raise self.source.error(part, f"'{word}' is not a shape", hint)
+                if name == "t" or name in self.periodic or shapes:
+                    raise self.source.error(part, f"'{word}' does not belong here", "one axis with ends is the radius")
+                others = [axis for axis in axes if axis != name]
+                if len(others) > (word == "cylinder") or set(others) & set(_ANGLES):
+                    hint = "a sphere has its radius alone, and a cylinder also its length; write other forms out"
+                    raise self.source.error(part, f"a {word} cannot have the axis {others[-1]}", hint)
+                shapes[name] = str(word)
+        return shapes
 
     def derivative(self, name: str) -> tuple[str, tuple[str, ...]] | None:
         return None if name in self.inputs or name in self.definitions else split_derivative(name, self.coordinates)
@@ -234,11 +256,13 @@ class _Resolver:
         local = {definition.body.meta.line: definition.parameters for definition in self.definitions.values()}
         coordinates = {*axes, "t", "x", "y", "z"}
         for line in self.formulas:
+            far_ends = [token for token in name_tokens(line.find_data("at")) if token == "inf"]
             for node in line.iter_subtrees_topdown():
                 if node.data not in ("name", "call"):
                     continue
                 token = node.children[0]
                 known = token in self.owners or token in axes or token == "t" or token in local.get(token.line, ())
+                known |= any(token is end for end in far_ends)
                 if known or token in builtins.CONSTANTS or split_derivative(token, coordinates):
                     continue
                 if node.data == "name":

@@ -27,7 +27,7 @@ def sampled_signs(value: sp.Expr, axes: tuple[Axis, ...], unknowns: tuple[Unknow
     """The signs of the real part over a spread of places, states and allowed coefficients."""
     value = value.replace(Apply, lambda name, *_: name)
     by_symbol = {plain(unknown.name): unknown for unknown in unknowns}
-    ranges = {axis.symbol: axis.bounds or (0.0, 1.0) for axis in axes}
+    ranges = {axis.symbol: axis.ends if axis.bounds else (0.0, 1.0) for axis in axes}
     signs = set()
     symbols = sorted(value.free_symbols, key=str)
     for trial in range(24):

@@ -60,6 +60,8 @@ def number(value: float) -> str:
 
 
 def equation(field: Field) -> str:
+    if field.balance:
+        return f"({formula(field.balance.amount)})_t = {formula(field.balance.supply)}"
     return f"{field.name + '_' + 't' * field.time_order if field.time_order else 0} = {formula(field.rate)}"
 
 
@@ -78,6 +80,7 @@ def family_text(family: Family) -> str:
     lines = list(map(equation, family.fields))
     for axis in family.axes:
         grid = f", {axis.count} {'cells' if axis.centred else 'points'}" * bool(axis.count)
+        grid += f", {axis.shape}" * bool(axis.shape)
         lines += [f"{axis.name} in [{', '.join(map(number, axis.bounds))}]{grid}"] if axis.bounds else []
         lines += [f"periodic {axis.name}"] * axis.periodic
     if time := family.time.bounds:
@@ -92,9 +95,7 @@ def family_text(family: Family) -> str:
             "regular": "",
         }
         if statement := words.get(condition.kind, condition.kind):
-            lines.append(
-                f"{statement} at {condition.axis} = {number(family.axis(condition.axis).ends[condition.side])}"
-            )
+            lines.append(f"{statement} at {condition.axis} = {number(family.axis(condition.axis).end(condition.side))}")
     for start in family.starts:
         lines.append(
             f"{start.field} {'measured' if start.value is None else '= ' + formula(start.value)} at t = "

@@ -13,7 +13,8 @@ import sympy as sp
 from pdedsl.errors import InputError
 from pdedsl.language.calculus import Jet, at_zero, derivative_order, pointwise, without_deltas
 from pdedsl.language.family import Condition
-from pdedsl.lowering.stencils import HALF, Geometry, Local, Tap, shifted, weights
+from pdedsl.lowering.differences import Differences
+from pdedsl.lowering.stencils import HALF, Geometry, Local, Tap, place, shifted, weights
 from pdedsl.lowering.system import System
 
 NEWTON_STEPS = 8
@@ -63,8 +64,9 @@ def is_mirror(system: System, axis: int, side: int) -> bool:
     return all(not r.has(symbol) and sp.expand(r - r.xreplace({j: -j for j in odd(r)})) == 0 for r in rates)
 
 
-def close_end(system: System, axis: int, side: int, accuracy: int, ghosts: int) -> Closure:
-    centred, inward = int(system.axes[axis].centred), 1 - 2 * side
+def close_end(system: System, differences: Differences, axis: int, side: int, ghosts: int, upwind: int) -> Closure:
+    """`upwind` is the order of the upwinding, or 0 without any."""
+    centred, inward, accuracy = int(system.axes[axis].centred), 1 - 2 * side, differences.accuracy
 
     def tap(state: str, index: int) -> Tap:
         return Tap.of(state, shifted((0,) * len(system.axes), axis, inward * index))
@@ -88,7 +90,12 @@ def close_end(system: System, axis: int, side: int, accuracy: int, ghosts: int) 
         values = [*unknown, *(tap(state.name, k) for k in nodes[len(own) :])]
         polynomial = polynomials[state.name] = _Polynomial(tuple(map(sp.Integer, nodes)), tuple(values))
         guess += [(symbol, tap(state.name, first)) for symbol in unknown]
-        fills += [(tap(state.name, k), polynomial.at(sp.Integer(k))) for k in range(first - 1, -ghosts - 1, -1)]
+        if upwind and not own and order == 1 and (not state.algebraic or upwind == 1):
+            slope = _outflow_slope(*(tap(state.name, k) for k in range(3))) if upwind > 1 else 0
+            fills += [(tap(state.name, -k), tap(state.name, 0) + k * slope) for k in range(1, ghosts + 1)]
+            inner = 3
+        else:
+            fills += [(tap(state.name, k), polynomial.at(sp.Integer(k))) for k in range(first - 1, -ghosts - 1, -1)]
         pinned += [state.name] * first
         depth = max(depth, first + inner)
 
@@ -96,8 +103,11 @@ def close_end(system: System, axis: int, side: int, accuracy: int, ghosts: int) 
         jets = condition.residual.atoms(Jet)
         spacing = inward * Geometry.of("spacing", axis)
         end = Geometry.of("high" if side else "low", axis) + (position + HALF * centred) * spacing
+        if axis in differences.graded:
+            end, spacing = place(axis, end), place(axis, end + spacing / 2) - place(axis, end - spacing / 2)
         values = {jet: local[jet.field].at(position, len(jet.along)) / spacing ** len(jet.along) for jet in jets}
-        return condition.residual.xreplace(values | {system.axes[axis].symbol: end})
+        others = {system.axes[k].symbol: place(k, system.axes[k].symbol) for k in differences.graded}
+        return condition.residual.xreplace(values | others | {system.axes[axis].symbol: end})
 
     def discretise(condition: Condition) -> sp.Expr:
         is_flux = condition.kind == "no flux" and all(len(jet.along) < 2 for jet in condition.residual.atoms(Jet))
@@ -114,6 +124,13 @@ def close_end(system: System, axis: int, side: int, accuracy: int, ghosts: int) 
     return Closure(
         axis, side, tuple(guess) if iterations > 1 else (), update, iterations, tuple(fills), tuple(pinned), depth
     )
+
+
+def _outflow_slope(last: Tap, second: Tap, third: Tap) -> sp.Expr:
+    """The gentler of the last two differences, cut so that neither a front nor a nearly dry cell overshoots."""
+    outer, inner = last - second, second - third
+    rise = sp.Max(sp.Min(outer, inner, abs(last), evaluate=False), 0, evaluate=False)
+    return rise + sp.Min(sp.Max(outer, inner, -abs(last), evaluate=False), 0, evaluate=False)
 
 
 def _sets_value(condition: Condition) -> bool:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import sympy as sp
 
-from pdedsl.language.calculus import Jet
+from pdedsl.language.calculus import TIME, Jet, at_zero, without_deltas
 from pdedsl.lowering.closures import Closure, close_end
 from pdedsl.lowering.differences import Differences
-from pdedsl.lowering.stencils import Tap
-from pdedsl.lowering.system import System, as_real
-from pdedsl.lowering.upwind import dissipation
+from pdedsl.lowering.radial import as_flux_form
+from pdedsl.lowering.stencils import TINY, Tap, rebuilt
+from pdedsl.lowering.system import State, System, as_real
+from pdedsl.lowering.transport import size_of
+from pdedsl.lowering.upwind import upwinding
 
 
 @dataclass(frozen=True)
@@ -33,19 +35,29 @@ class Scheme:
 
 @lru_cache(maxsize=64)
 def discretise(
-    system: System, accuracy: int = 2, upwind: bool = False, rough: frozenset[str] = frozenset(), spare: int = 0
+    system: System,
+    accuracy: int = 2,
+    upwind: bool = False,
+    rough: frozenset[str] = frozenset(),
+    spare: int = 0,
+    graded: frozenset[int] = frozenset(),
 ) -> Scheme:
-    """The last axis gets `spare` more ghosts than its stencils need."""
+    """An `accuracy` of 1 asks for upwinding without slopes. The last axis gets `spare` more ghosts than it needs."""
     system = as_real(system)
-    differences, origin = Differences(system.axes, accuracy, rough), (sp.S.Zero,) * len(system.axes)
+    for radius in (system.axes[axis].symbol for axis in sorted(graded)):
+        states = [replace(state, rate=as_flux_form(state.rate, state.name, radius)) for state in system.states]
+        system = replace(system, states=tuple(states))
+    differences, origin = Differences(system.axes, max(accuracy, 2), rough, graded), (sp.S.Zero,) * len(system.axes)
     rates = [differences.at(clamp_powers(state.rate), origin) for state in system.states]
     if upwind:
-        rates = [rate + dissipation(system, state) for rate, state in zip(rates, system.states, strict=True)]
+        changes = [upwinding(system, state, differences, limited=accuracy > 1) for state in system.states]
+        rates = [_guarded(rate + change) for rate, change in zip(rates, changes, strict=True)]
     taps = set().union(*(rate.atoms(Tap) for rate in rates))
-    ghosts = tuple(max([accuracy // 2, *(abs(tap.offset[k]) for tap in taps)]) for k in range(len(system.axes)))
+    least = differences.accuracy // 2
+    ghosts = tuple(max([least, *(abs(tap.offset[k]) for tap in taps)]) for k in range(len(system.axes)))
     ghosts = (*ghosts[:-1], ghosts[-1] + spare)
     closures = [
-        close_end(system, k, side, accuracy, ghosts[k])
+        close_end(system, differences, k, side, ghosts[k], accuracy if upwind else 0)
         for k, axis in enumerate(system.axes)
         if not axis.periodic
         for side in (0, 1)
@@ -53,12 +65,52 @@ def discretise(
     return Scheme(system, accuracy, tuple(rates), ghosts, tuple(closures), system.parts)
 
 
+@lru_cache(maxsize=64)
+def as_supplies(system: System) -> System:
+    """With each balance's supply as the rate, which is then that of the amount."""
+    states = [replace(state, rate=state.balance.supply) if state.balance else state for state in system.states]
+    return replace(system, states=tuple(states))
+
+
+@lru_cache(maxsize=64)
+def storage_scheme(scheme: Scheme, graded: frozenset[int]) -> Scheme:
+    """On the same grid: each state's amount, and then each amount's derivative by each state."""
+    system, origin = scheme.system, (sp.S.Zero,) * len(scheme.ghosts)
+    amounts = list(map(_amount, system.states))
+    capacities = [without_deltas(amount.diff(Jet.of(name))) for amount in amounts for name in system.parts]
+    differences = Differences(system.axes, 2, graded=graded)
+    return replace(scheme, rates=tuple(differences.at(value, origin) for value in (*amounts, *capacities)), closures=())
+
+
+def _amount(state: State) -> sp.Expr:
+    if not state.balance:
+        return sp.S.Zero if state.algebraic else Jet.of(state.name)
+    # Beside a constant such as a soil's residual water, what a nearly empty cell holds would be lost to rounding.
+    amount = state.balance.amount.as_independent(Jet, TIME, as_Add=True)[1]
+    return amount.replace(_is_root, lambda node: sp.Piecewise((node, node.base > 0), (0, True)))
+
+
+def _is_root(node: sp.Basic) -> bool:
+    if not node.is_Pow or node.exp.is_integer or node.exp.is_negative:
+        return False
+    return node.base.has(Jet, Tap) and node.base.is_real and not node.base.is_nonnegative
+
+
 def clamp_powers(formula: sp.Expr) -> sp.Expr:
     """u^m takes u as 0 where rounding or noise has made it negative; it would be NaN there."""
+    return formula.replace(_is_root, lambda node: sp.Max(node.base, 0, evaluate=False) ** node.exp)
 
-    def is_root(node: sp.Basic) -> bool:
-        if not node.is_Pow or node.exp.is_integer or node.exp.is_negative:
-            return False
-        return node.base.has(Jet) and node.base.is_real and not node.base.is_nonnegative
 
-    return formula.replace(is_root, lambda node: sp.Max(node.base, 0, evaluate=False) ** node.exp)
+@lru_cache(maxsize=4096)
+def _guarded(node: sp.Basic) -> sp.Basic:
+    """Ahead of a front into nothing, q^2/h is 0 and not 0/0, and a root of a state is one of at least 0."""
+    node = rebuilt(node, list(map(_guarded, node.args)))
+    if not node.is_Pow or not node.base.has(Tap):
+        return node
+    if node.exp.is_negative:
+        if at_zero(node.base, node.base.atoms(Tap)) != 0:
+            return node
+        inverse = node.base / (node.base**2 + TINY)
+        return (inverse if node.exp.is_integer else size_of(inverse)) ** -node.exp
+    is_safe = node.exp.is_integer or isinstance(node.base, sp.Max | sp.Abs)
+    return node if is_safe else sp.Max(node.base, 0, evaluate=False) ** node.exp

@@ -27,13 +27,27 @@ class Item(NamedTuple):
 
 @dataclass(frozen=True)
 class SpectralForm:
-    """rate = sum of linear factor * state_along + sum of term_along. The scheme maps jets to terms and factors."""
+    """rate = sum of linear factor * state_along + sum of term_along. The scheme maps jets to terms and factors.
+
+    A steady state's rate is 0, which gives it from its `sources`: terms, and derivatives of evolving states times
+    factors. In `driven`, each item's state is the evolving one, and `drives` names the steady one.
+    """
 
     scheme: Scheme
     states: tuple[Item, ...]
     jets: tuple[Item, ...]
     terms: tuple[Item, ...]
     linear: tuple[Item, ...]
+    sources: tuple[Item, ...]
+    driven: tuple[Item, ...]
+    drives: tuple[int, ...]
+
+
+class _Parts(NamedTuple):
+    """Of one rate, by derivative: the factors of each state that it takes exactly, and its other terms."""
+
+    linear: dict[tuple[str, Along], sp.Expr]
+    rest: dict[Along, sp.Expr]
 
 
 @lru_cache(maxsize=64)
@@ -44,13 +58,20 @@ def spectral_form(system: System) -> SpectralForm | None:
         return None
     names, parts = [state.name for state in system.states], {state.name: state.parts for state in system.states}
     outputs: list[sp.Expr] = []
-    groups: tuple[list[Item], list[Item]] = ([], [])
-    for kind, items in enumerate(groups):
-        for number, state in enumerate(system.states):
-            for along, value in split[number][kind].items():
-                items.append(Item(number, along, len(outputs), len(state.parts)))
-                outputs += split_complex(value, parts)[: len(state.parts)]
-    needed = sorted({jet for terms, _ in split for value in terms.values() for jet in value.atoms(Jet)}, key=str)
+    terms, linear, sources, driven = (list[Item]() for _ in range(4))
+    drives = []
+
+    def add(items: list[Item], number: int, along: Along, value: sp.Expr, count: int) -> None:
+        items.append(Item(number, along, len(outputs), count))
+        outputs.extend(split_complex(value, parts)[:count])
+
+    for number, (state, own) in enumerate(zip(system.states, split, strict=True)):
+        for along, value in own.rest.items():
+            add(sources if state.algebraic else terms, number, along, value, len(state.parts))
+        for (name, along), value in own.linear.items():
+            add(linear if name == state.name else driven, names.index(name), along, value, len(state.parts))
+            drives += [number] * (name != state.name)
+    needed = sorted({jet for own in split for value in own.rest.values() for jet in value.atoms(Jet)}, key=str)
     inputs: list[Jet] = []
     jets = []
     for jet in needed:
@@ -58,44 +79,56 @@ def spectral_form(system: System) -> SpectralForm | None:
         inputs += [Jet.of(part, jet.along) for part in parts[jet.field]]
     origin = (0,) * len(system.axes)
     taps = {jet: Tap.of(jet.name, origin) for jet in inputs}
-    scheme = Scheme(
-        as_real(system),
-        0,
-        tuple(value.xreplace(taps) for value in outputs),
-        origin,
-        (),
-        tuple(jet.name for jet in inputs),
-    )
-    states = tuple(
-        Item(k, (), system.parts.index(state.parts[0]), len(state.parts)) for k, state in enumerate(system.states)
-    )
-    return SpectralForm(scheme, states, tuple(jets), *map(tuple, groups))
+    rates = tuple(value.xreplace(taps) for value in outputs)
+    scheme = Scheme(as_real(system), 0, rates, origin, (), tuple(jet.name for jet in inputs))
+    states = [Item(k, (), system.parts.index(s.parts[0]), len(s.parts)) for k, s in enumerate(system.states)]
+    return SpectralForm(scheme, *map(tuple, (states, jets, terms, linear, sources, driven, drives)))  # type: ignore[arg-type]
 
 
-def _separate(system: System) -> list[tuple[dict[Along, sp.Expr], dict[Along, sp.Expr]]] | None:
-    """For each state, its other terms and its linear factors, by derivative."""
-    rough = any(state.algebraic or state.rate.has(sp.Piecewise) for state in system.states)
-    if rough or not all(axis.periodic for axis in system.axes):
+def _separate(system: System) -> list[_Parts] | None:
+    if not all(axis.periodic for axis in system.axes) or any(_jumps_in_space(system, s.rate) for s in system.states):
         return None
     varying = (TIME, *(axis.symbol for axis in system.axes))
+    steady = {state.name for state in system.states if state.algebraic}
     forms = []
     for state in system.states:
-        linear: dict[Along, sp.Expr] = {}
-        rest: dict[Along, sp.Expr] = {}
+        own = _Parts({}, {})
+        exact = {s.name for s in system.states if s is state or (state.algebraic and not (s.algebraic or s.is_complex))}
         for along, term in _peel(state.rate, (), varying):
             factor, core = term.as_independent(Jet, Diff, Apply, *varying, as_Add=False)
-            if isinstance(core, Jet) and core.field == state.name:
-                key = tuple(sorted(along + core.along))
-                linear[key] = linear.get(key, 0) + factor
-            else:
-                rest[along] = rest.get(along, 0) + clamp_powers(term)
-        highest = max(map(len, linear), default=0)
-        for along, term in rest.items():
-            orders = [derivative_order(term, s.name, axis.name) for s in system.states for axis in system.axes]
-            if term.has(Diff) or highest < 2 or (max(orders) >= 0 and len(along) + max(orders) >= highest):
+            if isinstance(core, Jet) and core.field in exact:
+                key = (core.field, tuple(sorted(along + core.along)))
+                own.linear[key] = own.linear.get(key, 0) + factor
+            elif term.has(Diff) or (state.algebraic and any(jet.field in steady for jet in term.atoms(Jet))):
                 return None
-        forms.append((rest, linear))
+            else:
+                own.rest[along] = own.rest.get(along, 0) + clamp_powers(term)
+        forms.append(own)
+    highest = {
+        state.name: max((len(along) for name, along in own.linear if name == state.name), default=0)
+        for state, own in zip(system.states, forms, strict=True)
+    }
+    # A steady state is as much smoother than what drives it as its own equation's order is higher.
+    smoothing = dict.fromkeys(highest, 0)
+    for state in (state for state in system.states if state.algebraic):
+        others = [
+            derivative_order(state.rate, s.name, a.name) for s in system.states if s is not state for a in system.axes
+        ]
+        smoothing[state.name] = highest[state.name] - max(0, *others)
+        if not highest[state.name]:
+            return None
+    for state, own in zip(system.states, forms, strict=True):
+        for along, term in own.rest.items() if not state.algebraic else ():
+            orders = [len(along) + len(jet.along) - smoothing[jet.field] for jet in term.atoms(Jet)]
+            if highest[state.name] < 2 or max(orders, default=-1) >= highest[state.name]:
+                return None
     return forms
+
+
+def _jumps_in_space(system: System, rate: sp.Expr) -> bool:
+    """A switch in time alone is no matter, as steps land on it."""
+    tests = [test for choice in rate.atoms(sp.Piecewise) for _, test in choice.args]
+    return any(test.has(Jet, *(axis.symbol for axis in system.axes)) for test in tests)
 
 
 def _peel(formula: sp.Expr, along: Along, varying: tuple[sp.Symbol, ...]) -> list[tuple[Along, sp.Expr]]:

@@ -19,6 +19,8 @@ class Coupling:
     column: int
     orders: tuple[int, ...]
     value: sp.Expr
+    # Whether the row is a steady equation's, which sets no pace.
+    is_steady: bool
 
 
 @lru_cache(maxsize=64)
@@ -33,7 +35,7 @@ def linearise(system: System) -> tuple[Coupling, ...]:
             # Curvatures of a rough state say little about stability, and cost the most to estimate.
             value = at_zero(value, [other for other in value.atoms(Jet) if len(other.along) > 1])
             if value != 0:
-                couplings.append(Coupling(row, system.parts.index(jet.field), orders, value))
+                couplings.append(Coupling(row, system.parts.index(jet.field), orders, value, state.algebraic))
     return tuple(couplings)
 
 

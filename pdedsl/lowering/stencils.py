@@ -6,8 +6,12 @@ from functools import cache
 
 import sympy as sp
 
+from pdedsl.language.calculus import Apply
+
 Offset = tuple[sp.Rational, ...]
 HALF = sp.Rational(1, 2)
+# Keeps a denominator from being 0.
+TINY = sp.Float(1e-300)
 
 
 class Tap(sp.Symbol):
@@ -36,6 +40,29 @@ class Geometry(sp.Symbol):
 
 class Local(sp.Symbol):
     """A temporary of generated code. We choose its name, so it prints as it is."""
+
+
+def place_name(axis: int) -> str:
+    """No family can name a function so."""
+    return f"@{axis}"
+
+
+def place(axis: int, even: sp.Expr) -> Apply:
+    """Where a node or a face of a graded axis lies, from where it would lie on an even one."""
+    return Apply.of(place_name(axis), [even])
+
+
+def step(value: sp.Expr) -> sp.Expr:
+    """1 where the value is positive, and else 0. Unlike a choice, it may stand inside another choice's condition."""
+    return sp.Integer(bool(value > 0)) if value.is_number else sp.Heaviside(value, evaluate=False)
+
+
+def rebuilt(node: sp.Basic, parts: list[sp.Basic]) -> sp.Basic:
+    """The node with other parts. SymPy would take long to simplify extremes and choices, and gain nothing."""
+    is_plain = isinstance(node, sp.Max | sp.Min | sp.Abs | sp.Piecewise | sp.Heaviside) and not all(
+        part.is_number for part in parts
+    )
+    return node.func(*parts, **({"evaluate": False} if is_plain else {})) if parts else node
 
 
 @cache

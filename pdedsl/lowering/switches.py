@@ -8,7 +8,7 @@ from dataclasses import replace
 import sympy as sp
 
 from pdedsl.language.calculus import TIME, Jet, plain
-from pdedsl.lowering.system import System
+from pdedsl.lowering.system import State, System
 
 
 def with_ramps(system: System, unknowns: Collection[str], width: Callable[[str], float]) -> System:
@@ -43,8 +43,12 @@ def with_ramps(system: System, unknowns: Collection[str], width: Callable[[str],
             return sp.Piecewise((value, condition), (ramp(*others), True))
         return share(condition) * value + (1 - share(condition)) * ramp(*others)
 
+    def ramped(state: State) -> State:
+        balance = state.balance and replace(state.balance, supply=state.balance.supply.replace(sp.Piecewise, ramp))
+        return replace(state, rate=state.rate.replace(sp.Piecewise, ramp), balance=balance)
+
     return replace(
         system,
-        states=tuple(replace(state, rate=state.rate.replace(sp.Piecewise, ramp)) for state in system.states),
+        states=tuple(map(ramped, system.states)),
         conditions=tuple(replace(c, residual=c.residual.replace(sp.Piecewise, ramp)) for c in system.conditions),
     )

@@ -8,9 +8,19 @@ from functools import cached_property, lru_cache
 
 import sympy as sp
 
-from pdedsl.language.calculus import TIME, Apply, Diff, Jet, derivative_order, plain, total_derivative, without_deltas
+from pdedsl.language.calculus import (
+    TIME,
+    Apply,
+    Diff,
+    Jet,
+    derivative_order,
+    plain,
+    pointwise,
+    total_derivative,
+    without_deltas,
+)
 from pdedsl.language.equations import name_velocities
-from pdedsl.language.family import Axis, Condition, Family
+from pdedsl.language.family import Axis, Balance, Condition, Family
 
 
 @dataclass(frozen=True)
@@ -21,6 +31,7 @@ class State:
     rate: sp.Expr
     algebraic: bool = False
     is_complex: bool = False
+    balance: Balance | None = None
 
     @property
     def parts(self) -> tuple[str, ...]:
@@ -39,7 +50,8 @@ class System:
 
     @cached_property
     def formulas(self) -> list[sp.Expr]:
-        return [state.rate for state in self.states] + [condition.residual for condition in self.conditions]
+        formulas = [state.rate for state in self.states] + [condition.residual for condition in self.conditions]
+        return formulas + [state.balance.amount for state in self.states if state.balance]
 
     @cached_property
     def parts(self) -> tuple[str, ...]:
@@ -66,6 +78,30 @@ class System:
     def autonomous(self) -> bool:
         return not any(formula.has(TIME) for formula in self.formulas)
 
+    @cached_property
+    def is_constrained(self) -> bool:
+        return any(state.algebraic for state in self.states)
+
+    @cached_property
+    def is_linearly_constrained(self) -> bool:
+        """Whether the steady states enter their equations and conditions with factors that never change."""
+        steady = {state.name for state in self.states if state.algebraic}
+        formulas = [state.rate for state in self.states if state.algebraic]
+        formulas += [condition.residual for condition in self.conditions if condition.field in steady]
+        slopes = [f.diff(jet) for f in map(pointwise, formulas) for jet in f.atoms(Jet) if jet.field in steady]
+        return not any(slope.has(Jet, TIME) for slope in slopes)
+
+    @cached_property
+    def floating(self) -> tuple[str, ...]:
+        """The steady states that their equations fix only up to a constant."""
+        formulas = [state.rate for state in self.states if state.algebraic] + [c.residual for c in self.conditions]
+        fixed = {jet.field for formula in formulas for jet in pointwise(formula).atoms(Jet) if not jet.along}
+        return tuple(state.name for state in self.states if state.algebraic and state.name not in fixed)
+
+    @cached_property
+    def highest_order(self) -> int:
+        return max(self.order(state.name, axis.name) for state in self.states for axis in self.axes)
+
     def order(self, state: str, axis: str) -> int:
         return max(0, *(derivative_order(other.rate, state, axis) for other in self.states))
 
@@ -82,6 +118,10 @@ def _lower(family: Family, replacements: tuple[tuple[str, sp.Expr], ...]) -> Sys
     is_complex |= {f"{name}_t": value for name, value in is_complex.items() if f"{name}_t" not in is_complex}
     arguments = family.arguments
     direction = -1 if family.time.backward else 1
+    # On an axis without end, a function keeps its last known value, where going on straight would run wild.
+    held = {
+        a.symbol: sp.Max(sp.Min(a.symbol, a.ends[1]), a.ends[0]) for a in family.axes if a.is_unbounded and a.window
+    }
 
     def prepare(formula: sp.Expr) -> sp.Expr:
         for call in formula.atoms(Apply):
@@ -91,6 +131,7 @@ def _lower(family: Family, replacements: tuple[tuple[str, sp.Expr], ...]) -> Sys
                 for symbol, order in zip(symbols, call.orders, strict=True):
                     value = without_deltas(value.diff(symbol, order))
                 formula = formula.xreplace({call: value})
+        formula = formula.xreplace({call: call.xreplace(held) for call in formula.atoms(Apply) if held})
         jets = {jet: Jet.of(jet.field, jet.along, not is_complex[jet.field]) for jet in formula.atoms(Jet)}
         return formula.xreplace(jets | {TIME: direction * TIME})
 
@@ -105,7 +146,8 @@ def _lower(family: Family, replacements: tuple[tuple[str, sp.Expr], ...]) -> Sys
                 for c in family.conditions
                 if c.field == field.name and c.kind != "open" and derivative_order(field.rate, name, c.axis) > 1
             ]
-        states.append(State(name, direction * prepare(field.rate), field.time_order == 0, field.is_complex))
+        balance = field.balance and Balance(prepare(field.balance.amount), direction * prepare(field.balance.supply))
+        states.append(State(name, direction * prepare(field.rate), field.time_order == 0, field.is_complex, balance))
     conditions = [replace(condition, residual=prepare(condition.residual)) for condition in conditions]
     return System(family.axes, tuple(states), tuple(conditions), direction)
 

@@ -66,11 +66,11 @@ def flow(equations: Equations, inputs: Inputs, u: np.ndarray, state: int) -> lis
         diffusive = -coefficient(own.rate, own.name, axis.name, 2) * Jet.of(own.name, [axis.name])
         fluxes.append(total_flux(own.rate, own.name, axis.symbol) or diffusive)
     formulas = tuple(pointwise(sp.sympify(formula)) for formula in (leading, *fluxes))
-    values = equations.values(inputs)
+    values = equations.values(inputs) | grid.mesh
     for jet in set().union(*(formula.atoms(Jet) for formula in formulas)):
         values[jet.name] = u[equations.parts.index(jet.field)]
         for k in map(equations.family.axis_names.index, jet.along):
-            values[jet.name] = np.gradient(values[jet.name], grid.spacings[k], axis=k, edge_order=2)
+            values[jet.name] = np.gradient(values[jet.name], grid.coordinates[k], axis=k, edge_order=2)
     conductivity, *found = numpy_function(formulas)(values)
     return [np.broadcast_to(np.sign(np.median(conductivity) or 1) * part, (1, *grid.counts))[0] for part in found]
 

@@ -13,17 +13,20 @@ from pdedsl.codegen.kernels import compile_kernels
 from pdedsl.codegen.numba_source import NumbaSource, numba_source
 from pdedsl.errors import InputError
 from pdedsl.language import limits
-from pdedsl.lowering.scheme import discretise
+from pdedsl.lowering.scheme import as_supplies, discretise, storage_scheme
 from pdedsl.lowering.spectral import spectral_form
 from pdedsl.lowering.system import System
+from pdedsl.solve.constrained import ConstrainedBlock
 from pdedsl.solve.devices import CPU, Placement
 from pdedsl.solve.euler_steps import march_stably
+from pdedsl.solve.events import Calendar
 from pdedsl.solve.grid import Grid, Sampling
+from pdedsl.solve.kernel_numbers import kernel_numbers
 from pdedsl.solve.memory import require_memory
 from pdedsl.solve.parameters import Layout
 from pdedsl.solve.solution import ALONE, Group, Resolution, Solution
 from pdedsl.solve.sparsity import Band, find_band
-from pdedsl.solve.steppers import chebyshev, rosenbrock, runge_kutta
+from pdedsl.solve.steppers import band, bdf, chebyshev, rosenbrock, runge_kutta
 from pdedsl.solve.steppers.block import Block
 from pdedsl.solve.steppers.job import CHANGES, OK, VALUES, Job
 from pdedsl.solve.steppers.march import Control, evaluate_rates, march_adaptive, march_euler
@@ -40,6 +43,8 @@ _MAGNIFY = {"explicit": 4e6, "chebyshev": 4e6}
 _WIDE, _TILED = 4096, 32_768
 # A Chebyshev stage on fewer nodes does not repay a thread.
 _STRIP = 100_000
+_WANTED = np.zeros(1, np.int8)
+_BANDED = ("implicit", "bdf")
 # Nodes along each axis that interpolate a spectral solution, by number of axes.
 _SPECTRAL_WIDTH = {1: 12, 2: 8, 3: 6}
 
@@ -50,20 +55,23 @@ class FiniteSolver:
         system: System,
         layout: Layout,
         resolution: Resolution,
+        calendar: Calendar,
         rough: frozenset[str] = frozenset(),
         placement: Placement = CPU,
     ) -> None:
         self.system, self.layout, self.resolution, self.placement = system, layout, resolution, placement
+        self.calendar, self.grid = calendar, Grid(system.axes, resolution.counts, resolution.gradings)
         self.spectral = spectral_form(system) if resolution.stepper == "exponential" else None
-        self.scheme = (
-            self.spectral.scheme if self.spectral else discretise(system, resolution.accuracy, resolution.upwind, rough)
+        stepped = as_supplies(system) if resolution.stepper == "bdf" else system
+        discretised = partial(
+            discretise, stepped, resolution.accuracy, resolution.upwind, rough, graded=self.grid.graded
         )
-        self.grid = Grid(system.axes, resolution.counts)
+        self.scheme = self.spectral.scheme if self.spectral else discretised()
         if resolution.stepper == "ftcs" and self.grid.size >= _TILED and len(system.axes) > 1:
             # With spare ghosts every row begins a cache line, so that no vector straddles two.
             spare, odd = divmod(-(resolution.counts[-1] + 2 * self.scheme.ghosts[-1]) % 8, 2)
             if spare and not odd and resolution.counts[-1] >= self.scheme.fewest_nodes(len(system.axes) - 1) + spare:
-                self.scheme = discretise(system, resolution.accuracy, resolution.upwind, rough, spare)
+                self.scheme = discretised(spare)
         for k, (axis, count) in enumerate(zip(system.axes, resolution.counts, strict=True)):
             if count < self.scheme.fewest_nodes(k):
                 raise InputError(f"{axis.name} has {count} nodes, but its stencils need {self.scheme.fewest_nodes(k)}")
@@ -85,7 +93,7 @@ class FiniteSolver:
 
     @cached_property
     def band(self) -> Band:
-        return find_band(self.scheme, self.resolution.counts, self.inner, self.live)
+        return find_band(self.scheme, self.grid.volumes, self.inner, self.live)
 
     def run(
         self,
@@ -104,15 +112,16 @@ class FiniteSolver:
         require_memory(math.prod(shape), f"{signals:,} signals of {sampling.size:,} samples")
         probed = self._probed
         if probed is None or probed[0] is not sampling:
-            index, weight = self.grid.interpolation(
-                sampling.rows[0],
-                self.scheme.ghosts,
-                self.scheme.accuracy + 2 if self.scheme.accuracy else _SPECTRAL_WIDTH[len(self.grid.axes)],
-            )
+            # Beside a front, any curve through more than two nodes would overshoot.
+            width = 2 if self.resolution.upwind else self.scheme.accuracy + 2
+            width = _SPECTRAL_WIDTH[len(self.grid.axes)] if self.spectral else width
+            index, weight = self.grid.interpolation(sampling.rows[0], self.scheme.ghosts, width)
             probed = self._probed = (sampling, index.astype(np.uint64), weight)
         flat = _plain(start).reshape(signals, -1)
         values, status, steps = np.empty(shape), np.zeros(signals, np.int8), np.zeros(signals, np.int64)
         last, times = np.empty_like(flat), np.array(sampling.times, float)
+        schedule = self.calendar.schedule(parameters, times, group or 1)
+        most_steps += 50 * schedule.count
 
         def solve(abandoned: np.ndarray) -> None:
             places = (self.inner, times, sampling.rows[1], sampling.stops, *probed[1:])
@@ -127,6 +136,7 @@ class FiniteSolver:
                 status,
                 steps,
                 abandoned,
+                *schedule,
             )
             if self.resolution.stepper == "ftcs":
                 march = partial(self._march_euler, job, group)
@@ -134,9 +144,7 @@ class FiniteSolver:
             else:
                 self._march_adaptive(job, group, most_steps)
 
-        # A thread costs as much as the smallest solves do.
-        steps_at_least = min(most_steps, 30 * len(times) + (times[-1] - times[0]) / self.resolution.step)
-        interruptible(solve, may_be_long=signals * self.live.size * steps_at_least > 1e7)
+        interruptible(solve)
         values[(status != OK).reshape(rows, -1).any(axis=1)] = np.nan
         return Solution(values, status, steps, last.reshape(start.shape))
 
@@ -145,31 +153,23 @@ class FiniteSolver:
         signals, lanes = parameters.shape[:2]
         flat = _plain(frames).reshape(signals, len(times), -1)
         rates = np.empty((signals, lanes, *flat.shape[1:]))
-        block, states = self._block(numba_source(self.scheme), lanes), self._states(lanes, 2)
+        block, states = self._block(self._source(), lanes), self._states(lanes, 2)
         evaluate_rates(
             "", block, _at_least_one_column(parameters), flat, np.array(times, float), self.inner, states, rates
         )
         rates[..., ~self.live.ravel()[self.inner]] = 0
         return rates.reshape(signals, lanes, *frames.shape[1:])
 
-    @cached_property
-    def _geometry(self) -> list[float]:
-        numbers: list[float] = [max(1, self.layout.size)]
-        for axis, nodes, spacing in zip(self.grid.axes, self.grid.coordinates, self.grid.spacings, strict=True):
-            numbers += [len(nodes), nodes[0], spacing, *axis.ends]
-        for name in self.scheme.system.functions:
-            numbers.append(self.layout.slices[name].start)
-            numbers += [n for knots in self.layout.knots[name] for n in (knots.low, knots.per_unit, knots.count)]
-        return numbers
+    def _source(self, euler: bool = False, wide: bool = False) -> NumbaSource:
+        return numba_source(self.scheme, euler, wide, sampled=self.layout.sampled)
 
-    def _block(self, source: NumbaSource, lanes: int) -> Block:
+    def _block(self, source: NumbaSource, lanes: int, abandoned: np.ndarray = _WANTED) -> Block:
         fixed = _aligned(lanes * (source.rows * self.grid.counts[-1] + source.volumes * self.live.shape[1]))
-        grid = np.array([lanes, *self._geometry, *source.numbers, 0, self.grid.counts[0]], float)
+        grid = kernel_numbers(self.scheme, source, self.layout, self.grid, lanes)
         parameters, each = np.zeros((lanes, int(grid[1]))), (len(self.live), lanes)
-        scratch = (np.zeros(each), np.zeros((2, *each)), np.zeros((3, lanes)))
-        return Block(
-            compile_kernels(source.text), grid, fixed, parameters, self._states(lanes, 1)[0], self.live, *scratch
-        )
+        scratch = (np.zeros(each), np.zeros((4, *each)), np.zeros((3, lanes)))
+        zeros = self._states(lanes, 1)[0]
+        return Block(compile_kernels(source.text), grid, fixed, parameters, zeros, self.live, *scratch, abandoned)
 
     def _states(self, lanes: int, count: int) -> np.ndarray:
         return _aligned(count * self.live.size * lanes).reshape(count, -1)
@@ -177,13 +177,20 @@ class FiniteSolver:
     def _is_wide(self, group: int) -> bool:
         counts = self.grid.counts
         is_large = self.live.size >= _WIDE and len(counts) > 1 and counts[0] >= 4 * self.scheme.fewest_nodes(0)
-        return is_large and not group and not self.spectral and self.resolution.stepper != "implicit"
+        return (
+            is_large
+            and not (group or self.system.is_constrained)
+            and not self.spectral
+            and self.resolution.stepper not in _BANDED
+        )
 
     def _blocks(self, signals: np.ndarray, group: int, source: NumbaSource) -> np.ndarray:
         """(block, lane) of signal numbers. Small grids get enough lanes to fill vectors and still fit in cache."""
         if group:
             return signals.reshape(-1, group)
-        is_small = self.resolution.stepper == "implicit" or (self.live.size <= 64 and not source.volumes)
+        if self.system.is_constrained and not self.spectral:
+            return signals[:, None]
+        is_small = self.resolution.stepper in _BANDED or (self.live.size <= 64 and not source.volumes)
         lanes = min(16 if is_small else 8 if self.live.size < _WIDE else 1, math.ceil(len(signals) / thread_count()))
         return np.pad(signals, (0, -len(signals) % lanes), mode="edge").reshape(-1, lanes)
 
@@ -192,24 +199,30 @@ class FiniteSolver:
         is_small = len(job.start) * job.start.shape[1] * len(job.times) < 20_000 or thread_count() == 1
         return np.array_split(blocks, 1 if is_small else min(len(blocks), 8 * thread_count()))
 
-    def _workspace(self, lanes: int, states: Callable[[int], Any]) -> tuple[Any, float]:
-        """The stepper's arrays, and the power of the step that its error estimate follows."""
-        size = self.live.size * lanes
+    def _workspace(self, block: Block, lanes: int, states: Callable[[int], Any]) -> Any:
+        """The stepper's arrays."""
+        size, stepper = self.live.size * lanes, self.resolution.stepper
         if self.spectral:
             require_memory(60 * size * thread_count(), "the exponential solver")
-            return exponential_workspace(self.spectral, self.grid, lanes), 4.0
-        if self.resolution.stepper == "implicit":
-            require_memory(self.band.width * size * thread_count(), "the implicit solver's matrix")
-            return rosenbrock.workspace(size, lanes, self.band), 4.0
-        if self.resolution.stepper == "chebyshev":
-            return chebyshev.workspace(states), 3.0
+            return exponential_workspace(self.spectral, self.grid, lanes)
+        if stepper in _BANDED:
+            require_memory(3 * self.band.width * size * thread_count(), "the implicit solver's matrix")
+            linear = band.workspace(size, lanes, self.band)
+            if stepper == "implicit":
+                return rosenbrock.workspace(linear)
+            source = numba_source(storage_scheme(self.scheme, self.grid.graded), sampled=self.layout.sampled)
+            storage = self._block(source, lanes)._replace(parameters=block.parameters)
+            return bdf.workspace(linear, storage, self.resolution.tolerance)
+        if stepper == "chebyshev":
+            return chebyshev.workspace(states)
         if self.resolution.upwind:
-            return runge_kutta.workspace(states, runge_kutta.STRONG_STABILITY), 3.0
-        return runge_kutta.workspace(states, runge_kutta.DORMAND_PRINCE), 5.0
+            return runge_kutta.workspace(states, runge_kutta.STRONG_STABILITY, 3.0)
+        return runge_kutta.workspace(states, runge_kutta.DORMAND_PRINCE, 5.0)
 
     def _on_device(self, signals: np.ndarray, group: int, rates: float) -> Iterator[tuple[Any, np.ndarray]] | None:
         """Blocks of tensors with their signals, if the solve goes to a GPU. It evaluates the rate about so often."""
         is_possible = not group and self.resolution.stepper in ("ftcs", "explicit", "chebyshev")
+        is_possible &= not (self.grid.graded or self.layout.sampled or self.system.is_constrained)
         device = self.placement.device_for(len(signals) * self.live.size, rates) if is_possible else None
         if device is None:
             return None
@@ -223,17 +236,15 @@ class FiniteSolver:
     def _march_adaptive(self, job: Job, group: int, most_steps: int) -> None:
         resolution, signals = self.resolution, np.arange(len(job.start))
         magnify = _MAGNIFY.get(resolution.stepper, 1.0) if group else 1.0
-        constrained = any(state.algebraic for state in self.system.states)
-
-        def control(power: float) -> Control:
-            return Control(resolution.tolerance, power, float(resolution.step), most_steps, constrained, magnify)
-
+        # A method with a past stays stable only if its steps grow gently.
+        growth, constrained = 2.0 if resolution.stepper == "bdf" else 5.0, self.system.is_constrained
+        control = Control(resolution.tolerance, float(resolution.step), growth, most_steps, constrained, magnify)
         if on_device := self._on_device(signals, group, 30 * len(job.times)):
             for block, part in on_device:
-                workspace, power = self._workspace(part.size, block.states)
-                march_adaptive.function(block, job, part, control(power), workspace, block.states(3))
+                workspace = self._workspace(block, part.size, block.states)
+                march_adaptive.function(block, job, part, control, workspace, block.states(3))
             return
-        source = numba_source(self.scheme, wide=self._is_wide(group))
+        source = self._source(wide=self._is_wide(group))
         blocks = self._blocks(signals, group, source)
         lanes, spare = blocks.shape[1], self._spare.setdefault((blocks.shape[1], self._is_wide(group)), [])
 
@@ -241,16 +252,19 @@ class FiniteSolver:
             try:
                 arrays = spare.pop()
             except IndexError:
-                states = partial(self._states, lanes)
-                arrays = (self._block(source, lanes), *self._workspace(lanes, states), states(3))
-            block, workspace, power, three = arrays
-            if resolution.stepper == "chebyshev" and self._is_wide(group) and self.live.size >= 2 * _STRIP:
+                block, states = self._block(source, lanes), partial(self._states, lanes)
+                arrays = (block, self._workspace(block, lanes, states), states(3))
+            block, workspace, three = arrays[0]._replace(abandoned=job.abandoned), *arrays[1:]
+            if constrained and resolution.stepper == "explicit":
+                stages = ConstrainedBlock(block, self.scheme, self.grid, self.inner_live, resolution.tolerance)
+                march_adaptive.function(stages, job, share, control._replace(has_constraints=False), workspace, three)
+            elif resolution.stepper == "chebyshev" and self._is_wide(group) and self.live.size >= 2 * _STRIP:
                 threads = min(thread_count(), self.live.size // _STRIP)
                 with crew(threads) as side_by_side:
                     strips = StripBlock(block, self.grid.counts[0], self.scheme.ghosts[0], threads, side_by_side)
-                    march_adaptive.function(strips, job, share, control(power), workspace, three)
+                    march_adaptive.function(strips, job, share, control, workspace, three)
             else:
-                march_adaptive(resolution.stepper, block, job, share, control(power), workspace, three)
+                march_adaptive(resolution.stepper, block, job, share, control, workspace, three)
             spare.append(arrays)
 
         for_each(work, self._shares(job, blocks))
@@ -266,12 +280,15 @@ class FiniteSolver:
                 march_euler.function(block, job, part, step, block.states(2))
             return
         is_wide = self._is_wide(group)
-        source = numba_source(self.scheme, euler=True, wide=is_wide)
+        source = self._source(euler=True, wide=is_wide)
         blocks = self._blocks(signals, group, source)
 
         def work(share: np.ndarray) -> None:
             lanes = share.shape[1]
-            block, states = self._block(source, lanes), _apart(self.live.size * lanes, int(self.inner[0]) * lanes)
+            block, states = (
+                self._block(source, lanes, job.abandoned),
+                _apart(self.live.size * lanes, int(self.inner[0]) * lanes),
+            )
             if is_wide and self.live.size >= _TILED:
                 march_euler.function(WideBlock(block, self.scheme, self.grid.counts[0]), job, share, step, states)
             else:

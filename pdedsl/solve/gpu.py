@@ -36,6 +36,7 @@ class TensorBlock:
 
     def enter(self, job: Job, signals: np.ndarray, u: Tensor) -> None:
         u.copy_(self._upload(job.start[signals]).reshape(u.shape))
+        self.abandoned = job.abandoned
         parameters, spline = self._upload(job.parameters[signals]), load_source(heads_source((), {})).Spline
         self.coefficients = {
             name: spline(parameters[:, part].contiguous(), [(k.low, k.high, k.count) for k in knots])
@@ -63,6 +64,8 @@ class TensorBlock:
         for k in range(count):
             u = states[(steps + k) % 2]
             self.advance(u, u, states[(steps + k + 1) % 2], dt, begin + k * dt)
+            if job.abandoned[0]:
+                return
 
     def record(self, job: Job, signals: np.ndarray, u: Tensor, frame: int) -> None:
         rows = slice(job.first[frame], job.first[frame] + job.stops[frame + 1] - job.stops[frame])
@@ -78,10 +81,11 @@ class TensorBlock:
         blew_up = ~(abs(job.last[signals]) < 1e150).all(axis=1) & (job.status[signals] == OK)
         job.status[signals[blew_up]] = BLEW_UP
 
-    def measure(self, u: Tensor, afresh: bool) -> None:
+    def measure(self, u: Tensor, afresh: bool, keep: bool) -> None:
         low, high = u.flatten(2).aminmax(dim=2)
-        self.low, self.high = (low, high) if afresh else (self.low.fmin(low), self.high.fmax(high))
-        scale = (self.high - self.low).maximum(FLOORS[0] * self.high.abs())
+        low, high = (low, high) if afresh else (self.low.fmin(low), self.high.fmax(high))
+        self.low, self.high = (low, high) if keep else (self.low, self.high)
+        scale = (high - low).maximum(FLOORS[0] * high.abs())
         self.scale = scale.maximum(FLOORS[1] * scale.amax(1, keepdim=True))
 
     def worst(

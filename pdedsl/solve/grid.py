@@ -1,14 +1,17 @@
-"""Uniform grids, and interpolation from them to where data were observed."""
+"""Grids, and interpolation from them to where data were observed."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial, reduce
+from typing import Any
 
 import numpy as np
 
 from pdedsl.language.family import Axis
+from pdedsl.lowering.stencils import place_name
+from pdedsl.solve.grading import Gradings
 
 
 def spacing(axis: Axis, count: int) -> float:
@@ -25,10 +28,61 @@ def nodes(axis: Axis, count: int) -> np.ndarray:
 class Grid:
     axes: tuple[Axis, ...]
     counts: tuple[int, ...]
+    gradings: Gradings = ()
+
+    @cached_property
+    def graded(self) -> frozenset[int]:
+        return frozenset(axis for axis, grading in enumerate(self.gradings) if grading)
+
+    @cached_property
+    def even(self) -> tuple[np.ndarray, ...]:
+        """Where the nodes would lie without grading. Stencils count in these, and `spacings` are theirs."""
+        return tuple(map(nodes, self.axes, self.counts))
 
     @cached_property
     def coordinates(self) -> tuple[np.ndarray, ...]:
-        return tuple(map(nodes, self.axes, self.counts))
+        return tuple(self.place(axis, line) for axis, line in enumerate(self.even))
+
+    @property
+    def within_windows(self) -> tuple[np.ndarray, ...]:
+        """The coordinates, held where an axis without end leaves the stretch on which functions are known."""
+        lines = zip(self.axes, self.coordinates, strict=True)
+        return tuple(line.clip(*axis.ends) if axis.is_unbounded else line for axis, line in lines)
+
+    def place(self, axis: int, even: np.ndarray) -> np.ndarray:
+        """The true coordinates of even ones. Past an end the spacing is mirrored, or goes round."""
+        if axis not in self.graded or not (grading := self.gradings[axis]):
+            return even
+        (low, high), (first, last) = self.axes[axis].ends, grading.places[[0, -1]]
+        share = (np.asarray(even) - low) / (high - low)
+        if self.axes[axis].periodic:
+            return grading.place(share % 1) + np.floor(share) * (last - first)
+        inside = grading.place(1 - abs(1 - abs(share)))
+        return np.where(share < 0, 2 * first - inside, np.where(share > 1, 2 * last - inside, inside))
+
+    def position(self, axis: int, at: np.ndarray) -> np.ndarray:
+        """How many nodes past the first these coordinates lie."""
+        if axis in self.graded and (grading := self.gradings[axis]):
+            (low, high), inside = self.axes[axis].ends, np.clip(at, *grading.places[[0, -1]])
+            beyond = (at - inside) / grading.length_at(inside) / grading.total
+            at = low + (grading.share(inside) + beyond) * (high - low)
+        return (at - self.even[axis][0]) / self.spacings[axis]
+
+    @cached_property
+    def widths(self) -> tuple[np.ndarray, ...]:
+        """Of the cell around each node."""
+        halves = ((axis, line, self.spacings[axis] / 2) for axis, line in enumerate(self.even))
+        return tuple(self.place(axis, line + half) - self.place(axis, line - half) for axis, line, half in halves)
+
+    @property
+    def volumes(self) -> np.ndarray:
+        return reduce(np.multiply.outer, self.widths)
+
+    @cached_property
+    def lookups(self) -> dict[str, Any]:
+        """What discretised NumPy formulas ask about the grid, by name."""
+        lookups: dict[str, Any] = {a.name: line[None] for a, line in zip(self.axes, np.ix_(*self.even), strict=True)}
+        return lookups | {place_name(axis): partial(self.place, axis) for axis in self.graded}
 
     @cached_property
     def spacings(self) -> tuple[float, ...]:
@@ -66,7 +120,7 @@ class Grid:
 
     def _along(self, axis: int, at: np.ndarray, ghosts: int, width: int) -> tuple[np.ndarray, np.ndarray]:
         count, periodic = self.counts[axis], self.axes[axis].periodic
-        position = (at - self.coordinates[axis][0]) / self.spacings[axis]
+        position = self.position(axis, at)
         nearest = np.rint(position).astype(np.int64)
         if np.abs(position - nearest).max() < 1e-6:
             return (nearest % count)[:, None], np.ones((len(at), 1))

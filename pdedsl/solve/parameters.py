@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from pdedsl.lowering.system import System
-from pdedsl.solve.splines import Knots, Spline
+from pdedsl.solve.splines import Knots, Samples, Spline
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,11 @@ class Layout:
     @cached_property
     def size(self) -> int:
         return max((part.stop for part in self.slices.values()), default=0)
+
+    @cached_property
+    def sampled(self) -> frozenset[str]:
+        """The functions whose knots are their own samples."""
+        return frozenset(name for name, knots in self.knots.items() if knots and isinstance(knots[0], Samples))
 
     def pack(self, values: Mapping[str, np.ndarray | float], signals: int) -> np.ndarray:
         """(signal, parameter). Each value has one row, or a row for each signal; what is absent is 0."""

@@ -57,31 +57,22 @@ def _along(values: np.ndarray, have: np.ndarray, want: np.ndarray, axis: Axis, d
     return spline((want - have[0]) / span)
 
 
-def tabulate(values: np.ndarray, coordinates: Sequence[np.ndarray], smooth: bool = False) -> tuple[Spline, bool]:
-    """A spline through (signal, *samples), and whether the samples jump; `smooth` says that they do not.
-
-    A cubic would ring at a jump, so such samples are joined by straight lines with rounded corners instead.
-    """
-    steps = [abs(np.diff(values, 3, axis=k)).max() for k in range(1, values.ndim) if values.shape[k] > 3]
-    jumps = not smooth and max(steps, default=0) > 0.5 * np.ptp(values.reshape(len(values), -1), axis=1).max()
-    return _tabulate(values, coordinates, cubic=not jumps), jumps
-
-
-def _tabulate(values: np.ndarray, coordinates: Sequence[np.ndarray], cubic: bool) -> Spline:
+def tabulate(values: np.ndarray, coordinates: Sequence[np.ndarray]) -> Spline:
+    """A smooth spline on even knots through (signal, *samples)."""
     from scipy.interpolate import make_interp_spline
 
     all_knots = []
     for position, at in enumerate(coordinates, 1):
         if len(at) == 1:
             values, at = np.repeat(values, 2, axis=position), np.append(at, at + max(1.0, abs(at[0])))
-        intervals = (len(at) - 1) * (1 if cubic and is_uniform(at) else 4)
+        intervals = (len(at) - 1) * (1 if is_uniform(at) else 4)
         if not is_uniform(at):
             # The knots are even, so they must be as close as the closest samples, which a log spacing crowds together.
             intervals = max(
                 intervals, int(min(2 * np.ptp(at) / np.diff(at).min(), _MOST_KNOTS ** (1 / len(coordinates))))
             )
         all_knots.append(Knots(float(at[0]), float(at[-1]), intervals + 3))
-        degree = min(3 if cubic else 1, len(at) - 1)
+        degree = min(3, len(at) - 1)
         spline = make_interp_spline((at - at[0]) * all_knots[-1].per_unit, values, degree, axis=position)
         centres = np.arange(-1.0, intervals + 2)
         values = spline(centres) - spline(centres, 2) / 6 if degree > 1 else spline(centres.clip(0, intervals))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -14,8 +14,10 @@ from pdedsl.data import stream
 from pdedsl.errors import InputError
 from pdedsl.language.family import Family
 from pdedsl.solve.draws import add_noise, spreads
-from pdedsl.solve.made_up import Initial, simulate_signals, truth_tables, truth_variables
+from pdedsl.solve.made_up import Initial, Setup, showing_layers, simulate_signals, truth_tables, truth_variables
+from pdedsl.solve.pilot import SURVEYED_SIGNALS
 from pdedsl.solve.problem import DEFAULT_TOLERANCE
+from pdedsl.solve.survey import UNSURVEYED, Survey
 from pdedsl.solve.threads import in_order, one_blas_thread
 from pdedsl.solve.truth import Truth
 
@@ -34,11 +36,31 @@ class Simulation:
     scheme: str | None = None
     tolerance: float = DEFAULT_TOLERANCE
     device: str = "auto"
+    # Of the first few signals, if it has been made.
+    survey: Survey = UNSURVEYED
 
     def __post_init__(self) -> None:
         if self.family.has_measured_boundary:
             advice = "state it, as in `u = 0 on boundary`"
             raise InputError(f"{self.family.source.name}: a measured boundary cannot be simulated; {advice}")
+
+    def surveyed(self, fixed: Collection[str] = ()) -> Simulation:
+        """With coordinates that show the solution's layers, along the axes that are not `fixed`."""
+        if all(axis.count for axis in self.family.axes):
+            return self
+        rows = np.arange(min(self.count, SURVEYED_SIGNALS))
+        with one_blas_thread():
+            if self.family.steady:
+                from pdedsl.solve.steady.made_up import survey_steady
+
+                survey = survey_steady(self._truth(rows), self.coordinates)
+            else:
+                survey = self._setup(rows).survey()
+        graded = showing_layers(self.family, self.coordinates, survey.adapted) if survey.adapted else {}
+        coordinates = {
+            name: line if name in fixed else graded.get(name, line) for name, line in self.coordinates.items()
+        }
+        return replace(self, coordinates=coordinates, survey=survey)
 
     @property
     def values_per_signal(self) -> int:
@@ -92,11 +114,14 @@ class Simulation:
         if self.family.steady:
             from pdedsl.solve.steady.made_up import simulate_steady
 
-            return simulate_steady(self._truth(rows), self.coordinates, self.tolerance)
+            return simulate_steady(self._truth(rows), self.coordinates, self.tolerance, self.survey)
+        return simulate_signals(self._setup(rows), self.tolerance, self.survey)
+
+    def _setup(self, rows: np.ndarray) -> Setup:
         initial = self.initial and replace(
             self.initial, values={name: v if len(v) == 1 else v[rows] for name, v in self.initial.values.items()}
         )
-        return simulate_signals(self._truth(rows), self.coordinates, initial, self.scheme, self.tolerance, self.device)
+        return Setup(self._truth(rows), self.coordinates, initial, self.scheme, self.device)
 
     def _finish(
         self, data: xr.Dataset, rows: np.ndarray, tables: Mapping[str, np.ndarray], std: Mapping[str, float]

@@ -7,9 +7,10 @@ from typing import Literal
 
 import numpy as np
 
+from pdedsl.solve.grading import Gradings
 from pdedsl.solve.steppers.job import VALUES
 
-Stepper = Literal["ftcs", "explicit", "chebyshev", "implicit", "exponential"]
+Stepper = Literal["ftcs", "explicit", "chebyshev", "implicit", "bdf", "exponential"]
 
 
 @dataclass(frozen=True)
@@ -23,10 +24,18 @@ class Resolution:
     step: float = np.inf
     # Relative error allowed in one step.
     tolerance: float = 1e-6
+    gradings: Gradings = ()
+    # How many schemes failed before this one was chosen.
+    fallback: int = 0
+
+    @property
+    def method(self) -> tuple[bool, int, bool]:
+        """What sets it apart from a fallback: whether it iterates, its order (0 if spectral), and its upwinding."""
+        return self.stepper == "bdf", self.accuracy * (self.stepper != "exponential"), self.upwind
 
     def __str__(self) -> str:
         space = "spectral" if self.stepper == "exponential" else f"order {self.accuracy}" + " upwind" * self.upwind
-        return f"{self.stepper}, {space}, {' x '.join(map(str, self.counts))} nodes"
+        return f"{self.stepper}, {space}, {' x '.join(map(str, self.counts))}{' graded' * any(self.gradings)} nodes"
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,17 @@ class Band(NamedTuple):
     """Row r is the padded node node[r], and its factors fill columns first[r] to last[r]."""
 
     node: np.ndarray
+    # The inverse of `node`, with -1 for a node that has no row.
+    row: np.ndarray
+    state: np.ndarray
+    volume: np.ndarray
     mass: np.ndarray
     first: np.ndarray
     last: np.ndarray
+    # The last row that each column reaches.
+    reach: np.ndarray
+    # For each state, whether its equation leaves a constant open.
+    floating: np.ndarray
     below: int
     width: int
     # Nodes of one colour share no row. column[colour, row] is where in the band that colour lands, or -1.
@@ -26,11 +34,11 @@ class Band(NamedTuple):
     column: np.ndarray
 
 
-def find_band(scheme: Scheme, counts: tuple[int, ...], inner: np.ndarray, live: np.ndarray) -> Band:
+def find_band(scheme: Scheme, volumes: np.ndarray, inner: np.ndarray, live: np.ndarray) -> Band:
     """`inner` is the padded index of each (state, *grid) node, and `live` says which padded nodes evolve."""
     from scipy import sparse
 
-    states = len(scheme.system.states)
+    states, counts = len(scheme.system.states), volumes.shape
     patterns, colours, ranks = zip(*(_along(scheme, axis, count) for axis, count in enumerate(counts)), strict=True)
     pattern = reduce(sparse.kron, [sparse.coo_array(np.ones((states, states))), *map(sparse.coo_array, patterns)])
     state, *place = np.unravel_index(np.arange(len(inner)), (states, *counts))
@@ -52,9 +60,13 @@ def find_band(scheme: Scheme, counts: tuple[int, ...], inner: np.ndarray, live: 
     stops = np.searchsorted(colour[by_colour], np.arange(len(used) + 1))
     mass = np.array([float(not entry.algebraic) for entry in scheme.system.states])[state[order]]
     width = below + int((last - index).max()) + 1
-    return Band(
-        inner[order], mass, first, last, below, width, state[order][sample], stops, inner[order][by_colour], lands
-    )
+    rows, reach = np.full(live.size, -1), index.copy()
+    rows[inner[order]] = index
+    np.maximum.at(reach, first, index)
+    floating = np.array([entry.name in scheme.system.floating for entry in scheme.system.states])
+    of_rows = (inner[order], rows, state[order], volumes.ravel()[order % volumes.size], mass)
+    colouring = (state[order][sample], stops, inner[order][by_colour], lands)
+    return Band(*of_rows, first, last, np.maximum.accumulate(reach), floating, below, width, *colouring)
 
 
 def _along(

@@ -1,4 +1,4 @@
-"""Functions as tensor products of uniform cubic B-splines."""
+"""Functions as tensor products of piecewise cubics: B-splines on even knots, or cubics between given samples."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pdedsl.codegen.cubic import cubic_weights
+from pdedsl.codegen.cubic import bernstein_weights, cubic_weights
 from pdedsl.codegen.jit import entry_point, inlined
 
 # From this many places on, a compiled loop repays loading it.
@@ -32,6 +32,11 @@ class Knots:
     def centres(self) -> np.ndarray:
         return self.low + (np.arange(self.count) - 1) / self.per_unit
 
+    @property
+    def places(self) -> np.ndarray:
+        """Where one cubic ends and the next begins."""
+        return np.linspace(self.low, self.high, self.count - 2)
+
     def locate(self, at: np.ndarray, order: int = 0) -> tuple[np.ndarray, list[np.ndarray]]:
         """The first of the four splines that are not zero at each place, and their values."""
         position = (np.asarray(at, float) - self.low) * self.per_unit
@@ -48,6 +53,26 @@ class Knots:
         return matrix
 
 
+@dataclass(frozen=True, eq=False)
+class Samples(Knots):
+    """Knots at an input's own samples, with three weights for each interval. Outside them a value holds."""
+
+    at: np.ndarray
+
+    @classmethod
+    def of(cls, at: np.ndarray) -> Samples:
+        return cls(float(at[0]), float(at[-1]), 3 * len(at) - 2, np.asarray(at, float))
+
+    @property
+    def places(self) -> np.ndarray:
+        return self.at
+
+    def locate(self, at: np.ndarray, order: int = 0) -> tuple[np.ndarray, list[np.ndarray]]:
+        interval = np.clip(np.searchsorted(self.at, at, "right") - 1, 0, len(self.at) - 2)
+        gap = self.at[interval + 1] - self.at[interval]
+        return 3 * interval, list(bernstein_weights(np.clip((at - self.at[interval]) / gap, 0, 1), gap, order))
+
+
 @dataclass(frozen=True)
 class Spline:
     """One function for each signal: `weights` is (signal, weight), and arguments broadcast against (signal, ...)."""
@@ -57,7 +82,13 @@ class Spline:
 
     def __call__(self, *arguments: np.ndarray, orders: tuple[int, ...] = ()) -> np.ndarray:
         orders = orders or (0,) * len(arguments)
-        if len(arguments) == 1 and np.size(arguments[0]) > _MANY and len(self.weights) in (1, len(arguments[0])):
+        is_even = not isinstance(self.knots[0], Samples)
+        if (
+            is_even
+            and len(arguments) == 1
+            and np.size(arguments[0]) > _MANY
+            and len(self.weights) in (1, len(arguments[0]))
+        ):
             return self._on_many(arguments[0], orders[0])
         located = [knots.locate(at, order) for knots, at, order in zip(self.knots, arguments, orders, strict=True)]
         rank = max(1, *map(np.ndim, arguments))

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache, reduce
 
 import numpy as np
+import sympy as sp
 
 from pdedsl.codegen.numpy_source import numpy_function
-from pdedsl.language.calculus import Jet
+from pdedsl.language.calculus import TIME, Jet
 from pdedsl.lowering.stability import Coupling, linearise
-from pdedsl.lowering.system import System
+from pdedsl.lowering.system import System, as_real
+from pdedsl.lowering.transport import waves_along
 from pdedsl.solve.grid import Grid
 from pdedsl.solve.parameters import Layout
 
@@ -24,6 +29,8 @@ class Frozen:
     low: np.ndarray
     high: np.ndarray
     states: int
+    # On a graded grid, (axis, signal): the largest cell Péclet number at any one node, for each unit of spacing.
+    steepness: np.ndarray | None = None
 
     @classmethod
     def at(
@@ -37,29 +44,45 @@ class Frozen:
         pooled: bool = False,
         least_order: int = 0,
     ) -> Frozen:
-        """`pooled` takes all signals as one, which bounds each of them at a fraction of the cost."""
+        """`pooled` takes all signals as one, which bounds each of them at a fraction of the cost.
+
+        On a graded grid each value is scaled to what would act alike on cells of the grid's even spacing.
+        """
         couplings = tuple(coupling for coupling in linearise(system) if sum(coupling.orders) >= least_order)
-        values = layout.unpack(parameters, len(grid.axes)) | grid.mesh
-        for jet in set().union(*(coupling.value.atoms(Jet) for coupling in couplings)):
-            values[jet.name] = state[:, system.parts.index(jet.field)]
-            for name in jet.along:
-                axis = [axis.name for axis in grid.axes].index(name)
-                values[jet.name] = np.gradient(values[jet.name], grid.spacings[axis], axis=1 + axis)
-        low = np.full((len(couplings), 1 if pooled else len(state)), np.inf)
+        rows, formulas = 1 if pooled else len(state), tuple(coupling.value for coupling in couplings)
+        low, steepness = np.full((len(couplings), rows), np.inf), np.zeros((len(grid.axes), rows))
         high = -low
-        for time in times[:1] if system.autonomous else np.linspace(times[0], times[-1], 7):
-            values["t"] = np.float64(time)
-            for k, value in enumerate(numpy_function(tuple(c.value for c in couplings))(values)):
-                value = np.reshape(value, (len(value) if np.ndim(value) and not pooled else 1, -1))
-                value = value if np.isfinite(value).all() else np.nan_to_num(value, posinf=0, neginf=0)
+        for values in _evaluated(formulas, system, layout, grid, parameters, state, times):
+            values = [value * _fineness(grid, c.orders) for c, value in zip(couplings, values, strict=True)]
+            for k, value in enumerate(values):
+                value = _by_signal(value, pooled)
                 low[k], high[k] = np.minimum(low[k], value.min(axis=1)), np.maximum(high[k], value.max(axis=1))
-        return cls(couplings, low, high, len(system.parts))
+            for axis, carriers, diffuser in _flows(couplings, len(grid.axes)) if grid.graded else ():
+                spread = 0.0 if diffuser is None else abs(values[diffuser])
+                for k in carriers:
+                    ratio = abs(values[k]) / (spread + 1e-12 * abs(values[k]) * grid.spacings[axis] + 1e-300)
+                    steepness[axis] = np.maximum(steepness[axis], _by_signal(ratio, pooled).max(axis=1))
+        return cls(couplings, low, high, len(system.parts), steepness if grid.graded else None)
+
+    def joined(self, other: Frozen) -> Frozen:
+        """With the other's signals after its own."""
+        low, high = np.hstack([self.low, other.low]), np.hstack([self.high, other.high])
+        if self.steepness is None or other.steepness is None:
+            return Frozen(self.couplings, low, high, self.states)
+        return Frozen(self.couplings, low, high, self.states, np.hstack([self.steepness, other.steepness]))
+
+    def growth(self) -> float:
+        """The fastest rate at which a state feeds itself."""
+        own = [k for k, c in enumerate(self.couplings) if c.row == c.column and not any(c.orders)]
+        return float(self.high[own].max(initial=0))
 
     def spectrum(self, spacings: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The least damping, the most damping and the frequency of grid waves, each (state, signal, wave)."""
         least, most, turning = np.zeros((3, self.states, self.low.shape[1], len(_PHASES)))
         coupled = np.zeros((self.states, *least.shape))
         for coupling, low, high in zip(self.couplings, self.low[:, :, None], self.high[:, :, None], strict=True):
+            if coupling.is_steady:
+                continue
             symbol = np.ones(len(_PHASES))
             for order, spacing in zip(coupling.orders, spacings, strict=True):
                 symbol *= (
@@ -105,14 +128,89 @@ class Frozen:
     def peclet(self, spacings: tuple[float, ...]) -> float:
         """The largest cell Péclet number among states with no derivative above the second."""
         worst = 0.0
-        for row in range(self.states):
-            here = [k for k, coupling in enumerate(self.couplings) if coupling.row == row]
-            for axis, spacing in enumerate(spacings):
-                pure = {k: c.orders[axis] for k in here if (c := self.couplings[k]).orders[axis] == sum(c.orders)}
-                own = {order: k for k, order in pure.items() if self.couplings[k].column == row}
-                carriers = [own[1]] if 1 in own else [k for k, order in pure.items() if order == 1 and 2 not in own]
-                if carriers and max(pure.values()) <= 2:
-                    speed = np.maximum(-self.low[carriers], self.high[carriers]).max(axis=0)
-                    spread = abs(self.high[own[2]]) if 2 in own else 0.0
-                    worst = max(worst, float((speed * spacing / (spread + 1e-12 * speed * spacing + 1e-300)).max()))
-        return worst
+        for axis, carriers, diffuser in _flows(self.couplings, len(spacings)):
+            if diffuser is None and any(self.couplings[k].value.has(Jet) for k in carriers):
+                return np.inf  # Whatever the speed is now, nothing would damp it later.
+            speed = np.maximum(-self.low[carriers], self.high[carriers]).max(axis=0) * spacings[axis]
+            spread = 0.0 if diffuser is None else abs(self.high[diffuser])
+            numbers = speed / (spread + 1e-12 * speed + 1e-300)
+            worst = max(worst, (numbers if self.steepness is None else self.steepness[axis] * spacings[axis]).max())
+        return float(worst)
+
+
+@lru_cache(maxsize=64)
+def _flows(couplings: tuple[Coupling, ...], axes: int) -> list[tuple[int, list[int], int | None]]:
+    """For each state that is carried along an axis: that axis, the couplings that carry it, and the one that
+    diffuses it.
+    """
+    flows = []
+    for row, axis in itertools.product(sorted({c.row for c in couplings if not c.is_steady}), range(axes)):
+        pure = {k: c.orders[axis] for k, c in enumerate(couplings) if c.row == row and c.orders[axis] == sum(c.orders)}
+        own = {order: k for k, order in pure.items() if couplings[k].column == row}
+        carriers = [own[1]] if 1 in own else [k for k, order in pure.items() if order == 1 and 2 not in own]
+        if carriers and max(pure.values()) <= 2:
+            flows.append((axis, carriers, own.get(2)))
+    return flows
+
+
+def crossing_rates(
+    system: System, layout: Layout, grid: Grid, parameters: np.ndarray, state: np.ndarray, times: np.ndarray
+) -> np.ndarray:
+    """For each axis, the most cells that a wave crosses in unit time."""
+    axes, speeds = _speeds(system)
+    rates = np.zeros(len(grid.axes))
+    for values in _evaluated(speeds, system, layout, grid, parameters, state, times):
+        for axis, speed in zip(axes, values, strict=True):
+            scaled = speed * _fineness(grid, tuple(int(k == axis) for k in range(len(rates))))
+            rates[axis] = max(rates[axis], _by_signal(scaled, True).max() / grid.spacings[axis])
+    return rates
+
+
+@lru_cache(maxsize=64)
+def _speeds(system: System) -> tuple[list[int], tuple[sp.Expr, ...]]:
+    waves = [(axis, wave) for axis in range(len(system.axes)) for wave in waves_along(as_real(system), axis)]
+    return [axis for axis, _ in waves], tuple(wave.speed for _, wave in waves)
+
+
+def _evaluated(
+    formulas: tuple[sp.Expr, ...],
+    system: System,
+    layout: Layout,
+    grid: Grid,
+    parameters: np.ndarray,
+    state: np.ndarray,
+    times: np.ndarray,
+) -> Iterator[Sequence[np.ndarray]]:
+    """The formulas at the state, at each of a few times."""
+    values = layout.unpack(parameters, len(grid.axes)) | grid.mesh
+    for jet in _jets(formulas):
+        values[jet.name] = state[:, system.parts.index(jet.field)]
+        for name in jet.along:
+            axis = [axis.name for axis in grid.axes].index(name)
+            spacing = grid.coordinates[axis] if axis in grid.graded else grid.spacings[axis]
+            values[jet.name] = np.gradient(values[jet.name], spacing, axis=1 + axis)
+    for time in np.linspace(times[0], times[-1], 7) if _is_timed(formulas) else times[:1]:
+        yield numpy_function(formulas)(values | {"t": np.float64(time)})
+
+
+@lru_cache(maxsize=256)
+def _jets(formulas: tuple[sp.Expr, ...]) -> set[Jet]:
+    return set().union(*(formula.atoms(Jet) for formula in formulas))
+
+
+@lru_cache(maxsize=256)
+def _is_timed(formulas: tuple[sp.Expr, ...]) -> bool:
+    return any(formula.has(TIME) for formula in formulas)
+
+
+def _fineness(grid: Grid, orders: tuple[int, ...]) -> np.ndarray | float:
+    """By how much a derivative of these orders acts more strongly than on even cells."""
+    if not grid.graded:
+        return 1.0
+    factors = [(spacing / widths) ** k for spacing, widths, k in zip(grid.spacings, grid.widths, orders, strict=True)]
+    return reduce(np.multiply.outer, factors)[None]
+
+
+def _by_signal(value: np.ndarray, pooled: bool) -> np.ndarray:
+    value = np.reshape(value, (len(value) if np.ndim(value) and not pooled else 1, -1))
+    return value if np.isfinite(value).all() else np.nan_to_num(value, posinf=0, neginf=0)

@@ -40,7 +40,7 @@ def _sweep(
             band = slice(origin + low * stride, origin + high * stride)
             combine(block, sums[band], f, (x[0][band], x[1][band], x[2][band], x[3][band]))
         if what & _ADVANCE:
-            block.grid[-2], block.grid[-1] = max(0, low - ghosts), min(count, high - ghosts)
+            block.grid[2], block.grid[3] = max(0, low - ghosts), min(count, high - ghosts)
             call(block.kernels.advance, block, x[0], sums, out, dt, t)
 
 

@@ -66,19 +66,30 @@ def _stop_if_abandoned() -> None:
         raise KeyboardInterrupt
 
 
-def interruptible(work: Callable[[np.ndarray], None], may_be_long: bool) -> None:
-    """Python hears Ctrl-C only between compiled calls, so a long one runs in a thread and watches the flag it is
-    given.
+def interruptible(work: Callable[[np.ndarray], None]) -> None:
+    """Python hears Ctrl-C only between compiled calls, and only in its main thread. So there the work goes to another,
+    and watches the flag that it is given.
     """
+    if _worker.abandoned is not None or threading.current_thread() is not threading.main_thread():
+        work(np.zeros(1, np.int8) if _worker.abandoned is None else _worker.abandoned)
+        return _stop_if_abandoned()
+    abandoned, threads = np.zeros(1, np.int8), thread_count()
 
     def watched() -> None:
-        work(np.zeros(1, np.int8) if _worker.abandoned is None else _worker.abandoned)
-        _stop_if_abandoned()
+        _worker.threads, _worker.abandoned = threads, abandoned
+        work(abandoned)
 
-    if _worker.abandoned is not None or not may_be_long:
-        return watched()
-    with _pool(1, thread_count()) as pool:
-        return pool.submit(watched).result()
+    try:
+        _stand_in(os.getpid()).submit(watched).result()
+    except BaseException:
+        abandoned[0] = 1
+        raise
+
+
+@cache
+def _stand_in(process: int) -> ThreadPoolExecutor:
+    """One for each process, as a forked one has no threads. Starting a thread costs as much as the smallest solves."""
+    return ThreadPoolExecutor(1, "pdedsl")
 
 
 def one_blas_thread() -> AbstractContextManager[object]:

@@ -168,7 +168,7 @@ class Truth:
                 coordinates = [
                     np.linspace(*w.bounds, math.ceil(n)) for w, n in zip(functions.waves, counts, strict=True)
                 ]
-                spline, _ = tabulate(functions.at(coordinates), coordinates)
+                spline = tabulate(functions.at(coordinates), coordinates)
                 splines[name] = Spline(spline.knots, spline.weights.clip(unknown.lower, unknown.upper))
         return splines
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
 from pdedsl.lowering.spectral import Item, SpectralForm
 from pdedsl.solve.grid import Grid
-from pdedsl.solve.steppers.exponential import Exponential, Items
-from pdedsl.solve.steppers.fourier import make_plan, wave_shape
+from pdedsl.solve.steppers.exponential import Exponential, Items, Steady
+from pdedsl.solve.steppers.fourier import as_stored, make_plan, wave_shape
 
 
 def exponential_workspace(form: SpectralForm, grid: Grid, lanes: int) -> Exponential:
@@ -26,7 +27,7 @@ def exponential_workspace(form: SpectralForm, grid: Grid, lanes: int) -> Exponen
             factors.append((2j * np.pi * np.fft.fftfreq(count, spacing)[:kept]) ** order)
             if order % 2 and count % 2 == 0:  # The shortest wave has no slope at the nodes.
                 factors[-1][count // 2] = 0
-        return np.repeat(math.prod(np.ix_(*factors)), lanes)  # type: ignore[type-var]
+        return np.repeat(as_stored(reduce(np.multiply.outer, factors)), lanes)
 
     def items(entries: Sequence[Item], scale: float) -> Items:
         symbols = np.reshape([scale * symbol(entry.along) for entry in entries], (len(entries), size))
@@ -34,11 +35,22 @@ def exponential_workspace(form: SpectralForm, grid: Grid, lanes: int) -> Exponen
         return Items(table, np.stack([symbols.real, symbols.imag], axis=1))
 
     nodes = np.zeros((3, max(len(form.scheme.inputs), len(form.scheme.rates)) * grid.size * lanes))
+    is_steady = np.array([form.scheme.system.states[state.first].algebraic for state in form.states])
+    steady = Steady(
+        is_steady,
+        items([jet for jet in form.jets if form.sources and not is_steady[jet.state]], 1 / grid.size),
+        items(form.sources, 1),
+        items(form.driven, 1),
+        np.array(form.drives, np.int64),
+        np.zeros((len(form.driven), 2, size)),
+        np.zeros((len(form.states) * is_steady.any(), 2, size)),
+    )
     parts = (
         items(form.states, 1 / grid.size),
         items(form.jets, 1 / grid.size),
         items(form.terms, 1),
         items(form.linear, 1),
     )
-    waves, factors = (np.zeros((slots, len(form.states), 2, size)) for slots in (9, 6))
-    return Exponential(plan, *parts, waves, factors, nodes, np.zeros(1))
+    waves, factors = (np.zeros((slots, len(form.states), 2, size)) for slots in (9, 7))
+    is_timed = not form.scheme.system.autonomous
+    return Exponential(plan, *parts, steady, is_timed, waves, factors, nodes, np.zeros(1))

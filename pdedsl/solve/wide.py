@@ -32,7 +32,7 @@ def _obey(block: Block, orders: np.ndarray, states: np.ndarray, steps: int, begi
     """Each order is (what to do, step, first row, stop)."""
     for what, step, first, stop in orders:
         u, out = states[(steps + step) % 2], states[(steps + step + 1) % 2]
-        block.grid[-2], block.grid[-1] = first, stop
+        block.grid[2], block.grid[3] = first, stop
         if what & _ADVANCE:
             call(block.kernels.advance, block, u, u, out, dt, begin + step * dt)
         if what & _CLOSE:

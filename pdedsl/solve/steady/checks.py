@@ -30,7 +30,7 @@ def _require_conductive(equations: Equations, inputs: Inputs) -> None:
     for factor in equations.conductivities:
         if factor.has(Jet) or not {symbol.name for symbol in factor.free_symbols} & set(inputs):
             continue
-        (values,) = numpy_function((factor,))(equations.values(inputs))
+        (values,) = numpy_function((factor,))(equations.values(inputs) | equations.grid.mesh)
         values, base = np.real(values), factor.as_base_exp()[0]
         # A sum such as k - 1 may stand behind a minus sign, so it need only keep to one side of zero.
         is_named = isinstance(base, sp.Symbol | Apply)
@@ -64,7 +64,7 @@ def _require_unique(equations: Equations, inputs: Inputs, chunk: slice) -> None:
         if any((_largest(side.apply(level)) <= rounding).any() for side in (stencil, stencil.transposed())):
             field = next(field for field in equations.family.fields if field.name == name.partition(".")[0])
             axis = next((axis for axis in equations.grid.axes if not axis.periodic), None)
-            hint = f"state a value, as in `{field.name} = 0 at {axis.name} = {axis.ends[1]:g}`, or " if axis else ""
+            hint = f"state a value, as in `{field.name} = 0 at {axis.name} = {axis.end(1):g}`, or " if axis else ""
             cause = f"no unique solution: slope, flux or periodic boundaries alone leave the level of {field.name} open"
             raise equations.family.source.error(field.span, cause, f"{hint}add a term in {field.name} itself")
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse.linalg import splu
 
+from pdedsl.solve.grid import Grid
 from pdedsl.solve.memory import require_memory
 from pdedsl.solve.steady.equations import Equations
 from pdedsl.solve.steady.inputs import Inputs, select
@@ -127,9 +128,8 @@ def _shorten(equations: Equations, inputs: Inputs, u: np.ndarray, step: np.ndarr
     return better
 
 
-def suits_multigrid(equations: Equations, stencil: Stencil) -> bool:
-    grid = equations.grid
-    is_plane = len(equations.parts) == 1 and len(grid.axes) == 2 and not any(axis.periodic for axis in grid.axes)
+def suits_multigrid(grid: Grid, stencil: Stencil) -> bool:
+    is_plane = stencil.shape[1] == 1 and len(grid.axes) == 2 and not any(axis.periodic for axis in grid.axes)
     is_compact = all(abs(k) <= 1 for _, _, offset in stencil.weights for k in offset)
     return is_plane and is_compact and grid.size >= _FEWEST_FOR_MULTIGRID and stencil.is_symmetric()
 
@@ -149,7 +149,7 @@ def factorise(stencil: Stencil, signal: int) -> Any:
 def _steps(equations: Equations, stencil: Stencil, rhs: np.ndarray, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
     """The solutions, NaN for a singular system, and the relative error of each."""
     step, error = np.full(rhs.shape, np.nan), np.full(len(rhs), np.inf)
-    iterate = suits_multigrid(equations, stencil)
+    iterate = suits_multigrid(equations.grid, stencil)
     for k, right in enumerate(rhs):
         if not right.any():
             step[k], error[k] = 0, 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, lru_cache, reduce
 from typing import Any
@@ -18,7 +19,9 @@ from pdedsl.language.posedness import coefficient
 from pdedsl.lowering.closures import Closure
 from pdedsl.lowering.scheme import discretise
 from pdedsl.lowering.stencils import Geometry, Local, Tap
-from pdedsl.lowering.system import System, lower
+from pdedsl.lowering.system import System, as_real, lower
+from pdedsl.lowering.transport import waves_along
+from pdedsl.solve.grading import Gradings
 from pdedsl.solve.grid import Grid
 from pdedsl.solve.memory import require_memory
 from pdedsl.solve.splines import Spline
@@ -32,12 +35,21 @@ _Links = dict[Closure, dict[tuple[Tap, Tap], np.ndarray]]
 class Equations:
     """States are (signal, state, *grid). Rows carry their node's share of a cell, which keeps diffusion symmetric."""
 
-    def __init__(self, family: Family, counts: tuple[int, ...], formulas: Mapping[str, sp.Expr] | None = None) -> None:
-        self.family, self.grid, self.lowered = family, Grid(family.axes, counts), lower(family, formulas)
+    def __init__(
+        self,
+        family: Family,
+        counts: tuple[int, ...],
+        formulas: Mapping[str, sp.Expr] | None = None,
+        gradings: Gradings = (),
+    ) -> None:
+        self.family, self.grid, self.lowered = family, Grid(family.axes, counts, gradings), lower(family, formulas)
         self.conductivities = _conductivities(self.lowered)
         calls = {call for value in self.conductivities for call in value.atoms(Apply)}
         self.rough = frozenset(call.function for call in calls if not call.has(Jet))
-        self.scheme = discretise(self.lowered, rough=self.rough)
+        # Upwinding of first order keeps a linear equation linear, and acts only where advection dominates.
+        self.is_advected = any(waves_along(as_real(self.lowered), axis) for axis in range(len(counts)))
+        accuracy = 1 if self.is_advected else 2
+        self.scheme = discretise(self.lowered, accuracy, self.is_advected, self.rough, graded=self.grid.graded)
         self.system, self.parts = self.scheme.system, self.scheme.system.parts
         for k, (axis, count) in enumerate(zip(family.axes, counts, strict=True)):
             if count < (fewest := max(3, self.scheme.fewest_nodes(k))):
@@ -50,7 +62,7 @@ class Equations:
             self.share[end] /= 1 if family.axes[closure.axis].centred else 2
             for name in closure.pinned:
                 self.live[end][self.parts.index(name)] = False
-        self.share *= self.live
+        self.share *= self.live * (self.grid.volumes / math.prod(self.grid.spacings) if self.grid.graded else 1)
         self._taps = _taps(self.scheme.rates)
         self._slopes = _slopes(tuple(enumerate(self.scheme.rates)))
         self.is_linear = not any(slope.has(Tap) for slope in self._slopes.values()) and all(
@@ -61,7 +73,7 @@ class Equations:
 
     def values(self, inputs: Inputs) -> dict[str, Any]:
         """What the printed NumPy functions look up, apart from the state."""
-        values: dict[str, Any] = dict(self.grid.mesh)
+        values: dict[str, Any] = dict(self.grid.lookups)
         for k, axis in enumerate(self.grid.axes):
             values |= {f"#spacing{k}": self.grid.spacings[k], f"#low{k}": axis.ends[0], f"#high{k}": axis.ends[1]}
         for name, value in inputs.items():
@@ -73,8 +85,8 @@ class Equations:
     def _along(self) -> dict[str, tuple[int, ...]]:
         symbols = [axis.symbol for axis in self.grid.axes]
         calls = {call for formula in self.system.formulas for call in formula.atoms(Apply)}
-        spatial = [call for call in calls if all(argument in symbols for argument in call.arguments)]
-        return {call.function: tuple(map(symbols.index, call.arguments)) for call in spatial}
+        spatial = [call for call in calls if all(free <= set(symbols) for free in _free(call))]
+        return {call.function: tuple(symbols.index(*free) for free in _free(call)) for call in spatial}
 
     @cached_property
     def _crossed(self) -> frozenset[tuple[int, int]]:
@@ -143,7 +155,7 @@ class Equations:
                 if closure.axis == k:
                     self._close(u, closure, dict(values), links)
             # Later axes close over this one's ghosts too, which fills the corners.
-            line = (self.grid.coordinates[k][0] + index * self.grid.spacings[k]).clip(*axis.ends)
+            line = (self.grid.even[k][0] + index * self.grid.spacings[k]).clip(*axis.ends)
             values[axis.name] = line.reshape(1, *[1] * k, -1, *[1] * (len(self.grid.axes) - k - 1))
         return u
 
@@ -204,6 +216,10 @@ def evaluator(formulas: tuple[sp.Expr, ...]) -> Callable[[Mapping[str, Any]], tu
         s: sp.Symbol(f"#{s.name}", **s.assumptions0) for formula in formulas for s in formula.atoms(Geometry, Local)
     }
     return numpy_function(tuple(formula.xreplace(ours) for formula in formulas))
+
+
+def _free(call: Apply) -> list[set[sp.Symbol]]:
+    return [argument.free_symbols for argument in call.arguments]
 
 
 def _layer(axis: int, index: int) -> tuple[slice, ...]:

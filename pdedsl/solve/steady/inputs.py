@@ -43,7 +43,7 @@ class Nodal:
             for _ in range(order):
                 values = self._slope(values, axis)
         for axis, at in zip(self.along, arguments, strict=True):
-            position = (np.ravel(at) - self.grid.coordinates[axis][0]) / self.grid.spacings[axis]
+            position = self.grid.position(axis, np.ravel(at))
             below = np.floor(position + 1e-6).astype(int)
             share = (position - below).reshape(-1, *[1] * (values.ndim - 2 - axis))
             near = self._take(values, axis, below)
@@ -52,6 +52,8 @@ class Nodal:
 
     def _slope(self, values: np.ndarray, axis: int) -> np.ndarray:
         spacing = self.grid.spacings[axis]
+        if axis in self.grid.graded:
+            return np.gradient(values, self.grid.coordinates[axis], axis=axis + 1, edge_order=2)
         if self.grid.axes[axis].periodic:
             return (np.roll(values, -1, axis + 1) - np.roll(values, 1, axis + 1)) / (2 * spacing)
         return np.gradient(values, spacing, axis=axis + 1, edge_order=2)

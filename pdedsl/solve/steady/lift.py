@@ -35,7 +35,7 @@ def _blend(equations: Equations) -> tuple[dict[tuple[int, int, int], np.ndarray]
         if condition.residual.atoms(Jet) == {Jet.of(condition.field)}:
             k, state = equations.family.axis_names.index(condition.axis), equations.parts.index(condition.field)
             ends = equations.grid.axes[k].ends
-            distance = abs(equations.grid.mesh[condition.axis][0] - ends[condition.side]) / (ends[1] - ends[0])
+            distance = abs(equations.grid.lookups[condition.axis][0] - ends[condition.side]) / (ends[1] - ends[0])
             nearness[state, k, condition.side] = 1 / (distance + 1e-12)
             total[state] += nearness[state, k, condition.side]
     envelope = 1 / np.where(total > 0, total, 1)

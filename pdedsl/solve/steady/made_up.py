@@ -9,15 +9,22 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
+from pdedsl.data.observations import mesh_points
+from pdedsl.lowering.system import lower
+from pdedsl.solve.convergence import Convergence, relative_difference
+from pdedsl.solve.grading import Gradings
+from pdedsl.solve.grid import Grid
 from pdedsl.solve.made_up import as_fields
 from pdedsl.solve.memory import require_memory
 from pdedsl.solve.problem import DEFAULT_TOLERANCE
 from pdedsl.solve.splines import Spline
 from pdedsl.solve.steady.checks import require_well_posed
-from pdedsl.solve.steady.classical import TOLERANCE, relative_size, solve_steady
+from pdedsl.solve.steady.classical import TOLERANCE, solve_steady
 from pdedsl.solve.steady.equations import Equations
+from pdedsl.solve.steady.grids import adapted_by_solves, steady_adaptation
 from pdedsl.solve.steady.inputs import Inputs, on_axes
 from pdedsl.solve.steady.sampling import on_lattice
+from pdedsl.solve.survey import UNSURVEYED, Survey
 from pdedsl.solve.truth import Truth
 
 # By number of axes: where refinement of an undeclared grid ends.
@@ -25,9 +32,9 @@ _MOST_COUNT = {1: 8192, 2: 260, 3: 33}
 _PROBES = 4
 
 
-def drawn_equations(truth: Truth, counts: tuple[int, ...]) -> Equations:
-    family = truth.family
-    return Equations(family, counts, {name: f for name, f in truth.formulas.items() if not _is_spatial(truth, name)})
+def drawn_equations(truth: Truth, counts: tuple[int, ...], gradings: Gradings = ()) -> Equations:
+    formulas = {name: formula for name, formula in truth.formulas.items() if not _is_spatial(truth, name)}
+    return Equations(truth.family, counts, formulas, gradings)
 
 
 def _is_spatial(truth: Truth, name: str) -> bool:
@@ -36,7 +43,7 @@ def _is_spatial(truth: Truth, name: str) -> bool:
 
 def drawn_inputs(truth: Truth, equations: Equations) -> Inputs:
     axes = truth.family.axis_names
-    lines = dict(zip(axes, equations.grid.coordinates, strict=True))
+    lines = dict(zip(axes, equations.grid.within_windows, strict=True))
     require_memory(2 * truth.count * equations.grid.size, f"{truth.count:,} fields of {equations.grid.size:,} nodes")
     inputs: dict[str, np.ndarray | Spline] = dict(truth.splines)
     inputs |= {name: on_axes(values, (), axes) for name, values in truth.constants.items()}
@@ -46,17 +53,34 @@ def drawn_inputs(truth: Truth, equations: Equations) -> Inputs:
     return inputs
 
 
+def survey_steady(truth: Truth, coordinates: Mapping[str, np.ndarray]) -> Survey:
+    def on(grid: Grid) -> tuple[Equations, Inputs]:
+        equations = drawn_equations(truth, grid.counts, grid.gradings)
+        return equations, drawn_inputs(truth, equations)
+
+    points = mesh_points([coordinates[name] for name in truth.family.axis_names])
+    adaptation = steady_adaptation(lower(truth.family, truth.formulas), truth.constants, points)
+    return Survey(adaptation.spots, adapted_by_solves(adaptation, on, truth.count))
+
+
 def simulate_steady(
-    truth: Truth, coordinates: Mapping[str, np.ndarray], tolerance: float = DEFAULT_TOLERANCE
+    truth: Truth,
+    coordinates: Mapping[str, np.ndarray],
+    tolerance: float = DEFAULT_TOLERANCE,
+    survey: Survey = UNSURVEYED,
 ) -> xr.Dataset:
     """Fields as (signal, *axes), with the inputs, each signal's status and the error of the grid."""
     family, space = truth.family, [coordinates[name] for name in truth.family.axis_names]
-    equations = drawn_equations(truth, tuple(map(len, space)))
+    counts = tuple(map(len, space))
+    if survey.adapted:
+        wanted = zip(family.axes, counts, survey.adapted.fewest, strict=True)
+        counts = tuple(axis.count or max(n, min(fewest, _MOST_COUNT[len(counts)] // 4)) for axis, n, fewest in wanted)
+    equations = drawn_equations(truth, counts, survey.gradings)
     inputs = drawn_inputs(truth, equations)
     require_well_posed(equations, inputs, truth.count)
-    counts, error = _refine(truth, equations, tolerance)
+    counts, error = _refine(truth, equations, space, tolerance)
     if counts != equations.grid.counts:
-        equations = drawn_equations(truth, counts)
+        equations = drawn_equations(truth, counts, survey.gradings)
         inputs = drawn_inputs(truth, equations)
     solution = solve_steady(equations, inputs, truth.count)
     good = solution.error <= TOLERANCE
@@ -70,39 +94,39 @@ def simulate_steady(
             values = truth.on_lattice(given.name, [coordinates[a] for a in given.arguments])
             data[given.name] = (("signal", *given.arguments), np.array(values))
     data["signal_status"] = ("signal", np.where(good, "ok", "not_converged"))
-    return data.assign_attrs(solver=f"steady, order 2, {' x '.join(map(str, counts))} nodes", solver_error=error)
+    nodes = f"{' x '.join(map(str, counts))}{' graded' * bool(survey.gradings)} nodes"
+    return data.assign_attrs(solver=f"steady, order 2, {nodes}", solver_error=error)
 
 
-def _refine(truth: Truth, equations: Equations, tolerance: float) -> tuple[tuple[int, ...], float]:
-    """The grid to solve on, and its error, from a few signals solved at another spacing. A declared grid stays."""
-    axes, probes = equations.grid.axes, min(_PROBES, truth.count)
-    few, space, most = (
-        replace(truth, rows=truth.rows[:probes]),
-        equations.grid.coordinates,
-        _MOST_COUNT[len(axes)],
-    )
+def _refine(
+    truth: Truth, equations: Equations, space: list[np.ndarray], tolerance: float
+) -> tuple[tuple[int, ...], float]:
+    """The grid to solve on, and its error, from a few signals solved at other spacings. A declared grid stays."""
+    axes, probes = equations.grid.axes, np.arange(min(_PROBES, truth.count))
+    few, most = replace(truth, rows=truth.rows[probes]), _MOST_COUNT[len(axes)]
 
     def solved(counts: tuple[int, ...]) -> np.ndarray:
-        other = drawn_equations(few, counts)
+        other = drawn_equations(few, counts, equations.grid.gradings)
         inputs = drawn_inputs(few, other)
-        solution = solve_steady(other, inputs, probes)
+        solution = solve_steady(other, inputs, len(probes))
         solution.u[~(solution.error <= TOLERANCE)] = np.nan
-        return on_lattice(other, inputs, solution.u, space)
+        return on_lattice(other, inputs, solution.u, space).reshape(*solution.u.shape[:2], -1)
 
-    def gap(first: np.ndarray, second: np.ndarray) -> float:
-        sizes = relative_size(first - second, second)
-        return float(np.nanmax(sizes)) if np.isfinite(sizes).any() else math.nan
+    def largest(errors: np.ndarray) -> float:
+        return float(np.nanmax(errors)) if np.isfinite(errors).any() else math.nan
 
-    counts, error = equations.grid.counts, math.nan
+    counts, convergence = equations.grid.counts, Convergence(len(probes))
     values = solved(counts)
     while (
         finer := tuple(n if a.count or 2 * n > most else 2 * n for a, n in zip(axes, counts, strict=True))
     ) != counts:
         coarse, values, counts = values, solved(finer), finer
-        if not (error := gap(coarse, values) / 3) > tolerance:
+        convergence.add(probes, relative_difference(values, coarse), 2.0, accuracy=2)
+        if largest(convergence.error) <= tolerance:
             break
+    error = largest(convergence.error)
     if math.isnan(error) or any(axis.count for axis in axes):
         factor = 2.0 if max(counts) <= most / 2 else 0.5
         other = tuple(max(5, round(factor * (n - 1)) + 1) for n in counts)
-        error = gap(solved(other), values) / abs(1 - factor**-2)
+        error = largest(relative_difference(values, solved(other))) / abs(1 - factor**-equations.scheme.accuracy)
     return counts, error

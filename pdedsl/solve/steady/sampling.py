@@ -12,12 +12,12 @@ from pdedsl.solve.steady.inputs import Inputs
 
 
 class Probe:
-    """Interpolates to `points` (point, axis): by cubics, or by straight lines where a conductivity may jump."""
+    """Interpolates to `points` (point, axis): by cubics, or by straight lines where it may have a kink or a front."""
 
     def __init__(self, equations: Equations, points: np.ndarray) -> None:
         self.equations = equations
         self.index, self.weight = equations.grid.interpolation(
-            points, equations.scheme.ghosts, 2 if equations.rough else 4
+            points, equations.scheme.ghosts, 2 if equations.rough or equations.is_advected else 4
         )
 
     def __call__(self, u: np.ndarray, inputs: Inputs) -> np.ndarray:

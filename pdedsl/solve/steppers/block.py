@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.extending import overload
 
-from pdedsl.codegen.jit import OPTIONS, entry_point, inlined
+from pdedsl.codegen.jit import OPTIONS, entry_point, inlined, lean_entry_point
 from pdedsl.codegen.kernels import Kernels
 
 Arrays = tuple[np.ndarray, ...]
@@ -29,16 +29,32 @@ class Block(NamedTuple):
     zeros: np.ndarray
     # (state, padded node): whether the node evolves, as ghosts and pinned nodes do not.
     live: np.ndarray
-    # (state, lane): the size against which errors are measured, and (2, state, lane): the range that gives it.
+    # (state, lane): the size against which errors are measured, and (4, state, lane): the range that gives it,
+    # and that of the states that were kept.
     scale: np.ndarray
     seen: np.ndarray
     # (3, lane)
     sums: np.ndarray
+    # Raised when the caller has stopped waiting.
+    abandoned: np.ndarray
+
+
+class Step(NamedTuple):
+    t: float
+    dt: float
+    # Whether the state is the last attempt's result; and whether it has no past, at the start or after a jump.
+    accepted: bool
+    afresh: bool
+    # Whether the step ends on a frame.
+    is_recorded: bool
+
+
+_OVERLOADED = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, **OPTIONS}
 
 
 def compiled_as(loop: Callable[..., Any], plain: Callable[..., Any]) -> Callable[..., Any]:
     """`plain`, for which compiled code runs `loop`."""
-    overload(plain, jit_options={"_nrt": False, **OPTIONS}, strict=False)(lambda *_: loop)
+    overload(plain, jit_options=_OVERLOADED, strict=False)(lambda *_: loop)
     return plain
 
 
@@ -49,7 +65,7 @@ class CallableBlock:
     """A block with each operation's compiled loop as a method, for subclasses to replace some."""
 
     def __init__(self, block: Block) -> None:
-        self.block, self.zeros = block, block.zeros
+        self.block, self.zeros, self.abandoned = block, block.zeros, block.abandoned
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         return partial(_OPERATIONS[name], "", self.block)
@@ -57,7 +73,7 @@ class CallableBlock:
 
 def operation(loop: Callable[..., Any]) -> Callable[..., Any]:
     """Its first argument is a block. From Python, the block's method of the same name runs, if it has one."""
-    _OPERATIONS[loop.__name__] = entry_point(loop, _nrt=False)
+    _OPERATIONS[loop.__name__] = lean_entry_point(loop)
     return compiled_as(loop, lambda block, *arguments: getattr(block, loop.__name__, partial(loop, block))(*arguments))
 
 
@@ -116,8 +132,15 @@ def _add_scaled(factor: float, source: np.ndarray, target: np.ndarray) -> None:
         target[j] += factor * source[j]
 
 
+def _add_scaled_arrays(factor: float, source: Any, target: Any) -> None:
+    if isinstance(target, np.ndarray):
+        target += factor * source
+    else:
+        target.add_(source, alpha=factor)
+
+
 copy = compiled_as(_copy, lambda source, target: target.__setitem__(..., source))
-add_scaled = compiled_as(_add_scaled, lambda factor, source, target: target.add_(source, alpha=factor))
+add_scaled = compiled_as(_add_scaled, _add_scaled_arrays)
 
 _ATTEMPTS: dict[type, Callable[..., Any]] = {}
 
@@ -127,14 +150,14 @@ def stepper(workspace: type) -> Callable[[Callable[..., Any]], Callable[..., Any
     return lambda function: _ATTEMPTS.setdefault(workspace, function)
 
 
-def attempt(work: Any, *arguments: Any) -> float:
-    """Takes (work, block, u, new, error, t, dt, accepted), and writes one step from u with an estimate of its error.
+def attempt(work: Any, *arguments: Any) -> tuple[float, float]:
+    """Takes (work, block, u, new, error, step), and writes one step from u with an estimate of its error.
 
-    `accepted` says whether u is the last attempt's result. Gives how many steps it counts as towards the limit.
+    Gives how many steps it counts as towards the limit, and the power of the step that the estimate follows.
     """
     return _ATTEMPTS[type(work)](work, *arguments)
 
 
-@overload(attempt, jit_options={"_nrt": False, **OPTIONS}, strict=False)
+@overload(attempt, jit_options=_OVERLOADED, strict=False)
 def _choose_attempt(work: Any, *arguments: Any) -> Callable[..., Any]:
     return _ATTEMPTS[work.instance_class]

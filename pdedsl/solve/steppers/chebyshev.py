@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pdedsl.solve.steppers.block import Block, advance, combine, copy, shared, stage, stepper
+from pdedsl.solve.steppers.block import Block, Step, advance, combine, copy, shared, stage, stepper
 from pdedsl.solve.steppers.errors import jitter, relative_size
 
 
@@ -42,15 +42,9 @@ def _spectral_radius(work: Chebyshev, block: Block, u: np.ndarray, t: float) -> 
 
 @stepper(Chebyshev)
 def _attempt(
-    work: Chebyshev,
-    block: Block,
-    u: np.ndarray,
-    new: np.ndarray,
-    error: np.ndarray,
-    t: float,
-    dt: float,
-    accepted: bool,
-) -> float:
+    work: Chebyshev, block: Block, u: np.ndarray, new: np.ndarray, error: np.ndarray, step: Step
+) -> tuple[float, float]:
+    t, dt, accepted = step.t, step.dt, step.accepted
     first, final = work.arrays[0], work.arrays[1]
     if accepted:
         copy(final, first)
@@ -71,6 +65,8 @@ def _attempt(
     copy(u, work.arrays[2])
     combine(block, work.arrays[3], (1.0, dt * time1, 0.0, 0.0), (u, first, block.zeros, block.zeros))
     for k in range(2, stages + 1):
+        if block.abandoned[0]:
+            break
         z, dz, ddz = 2 * w0 * z1 - z2, 2 * w0 * dz1 - dz2 + 2 * z1, 2 * w0 * ddz1 - ddz2 + 4 * dz1
         b = ddz / dz**2
         mu, nu, gain = 2 * w0 * b / b1, -b / b2, 2 * w1 * b / b1
@@ -82,4 +78,4 @@ def _attempt(
         z1, z2, dz1, dz2, ddz1, ddz2, b1, b2 = z, z1, dz, dz1, ddz, ddz1, b, b1
     advance(block, new, block.zeros, final, 1.0, t + dt)
     combine(block, error, (0.8, -0.8, 0.4 * dt, 0.4 * dt), (u, new, first, final))
-    return max(1.0, stages / 30)
+    return max(1.0, stages / 30), 3.0

@@ -17,15 +17,20 @@ JITTER = 0.6180339887
 
 
 @operation
-def measure(block: Block, u: np.ndarray, afresh: bool) -> None:
-    """Widens each state's range by u. Errors are measured against that range, so an offset does not hide them."""
+def measure(block: Block, u: np.ndarray, afresh: bool, keep: bool) -> None:
+    """Sets each state's scale to the range of u and of the states that were kept, so that no offset hides an error.
+
+    Only recorded states are kept: beside a flash between two frames, every later error would look small.
+    """
     (states, lanes), seen = block.scale.shape, block.seen
-    if afresh:
-        seen[0].fill(np.inf)
-        seen[1].fill(-np.inf)
     for state in range(states):
         low, high = seen[0, state], seen[1, state]
-        for node in range(block.live.shape[1]):
+        for lane in range(lanes):
+            low[lane] = np.inf if afresh else seen[2, state, lane]
+            high[lane] = -np.inf if afresh else seen[3, state, lane]
+        if lanes == 1:
+            low[0], high[0] = _range(u[state * block.live.shape[1] :][: block.live.shape[1]], low[0], high[0])
+        for node in range(block.live.shape[1] * (lanes > 1)):
             values = u[(state * block.live.shape[1] + node) * lanes :]
             for lane in range(lanes):
                 low[lane] = values[lane] if values[lane] < low[lane] else low[lane]
@@ -34,10 +39,19 @@ def measure(block: Block, u: np.ndarray, afresh: bool) -> None:
         largest = 0.0
         for state in range(states):
             low, high = seen[0, state], seen[1, state]
+            if keep:
+                seen[2, state, lane], seen[3, state, lane] = low[lane], high[lane]
             block.scale[state, lane] = max(high[lane] - low[lane], FLOORS[0] * abs(high[lane]))
             largest = max(largest, block.scale[state, lane])
         for state in range(states):
             block.scale[state, lane] = max(block.scale[state, lane], FLOORS[1] * largest)
+
+
+@inlined
+def _range(values: np.ndarray, low: float, high: float) -> tuple[float, float]:
+    for value in values:
+        low, high = value if value < low else low, value if value > high else high
+    return low, high
 
 
 @operation
@@ -112,6 +126,10 @@ def relative_size(block: Block, direction: np.ndarray) -> float:
     for state in range(states):
         for lane in range(lanes):
             values, unit = direction[state * block.live.shape[1] * lanes + lane :], block.scale[state, lane] + 1e-30
+            squares = _squares(values, block.live[state]) if lanes == 1 else np.inf
+            if squares < 1e200:
+                total += squares / unit**2
+                continue
             for node in range(block.live.shape[1]):
                 is_usable = block.live[state, node] and abs(values[node * lanes]) < 1e100
                 values[node * lanes] = values[node * lanes] if is_usable else 0.0

@@ -1,7 +1,8 @@
 """Fourier transforms of many signals side by side. numba has none, and a library's cannot vectorise across lanes.
 
 Complex arrays are (2, size): real parts, then imaginary parts. Nodes and waves are (*grid, lane). Real data of even
-length along the first axis keep only the waves 0 to n/2 there.
+length along the first axis keep only the waves 0 to n/2 there. A pass along the last axis would have only the lanes to
+fill its vectors, so once the first axis is done it moves behind the others, and waves are stored that way.
 """
 
 from __future__ import annotations
@@ -24,6 +25,7 @@ class Plan(NamedTuple):
     # Half the first axis where the data are real and it is even, else 0; and the numbers in one slice of that axis.
     half: int
     row: int
+    lanes: int
     # (buffer, part, size)
     buffers: np.ndarray
 
@@ -32,16 +34,22 @@ def wave_shape(counts: tuple[int, ...], is_complex: bool) -> tuple[int, ...]:
     return counts if is_complex or counts[0] % 2 else (counts[0] // 2 + 1, *counts[1:])
 
 
+def as_stored(waves: np.ndarray) -> np.ndarray:
+    """From (*grid) to the order in which waves are kept."""
+    return np.moveaxis(waves, 0, -1).ravel()
+
+
 def make_plan(counts: tuple[int, ...], lanes: int, is_complex: bool) -> Plan:
     shape = wave_shape(counts, is_complex)
     half = counts[0] // 2 * (shape != counts)
     passes, first_axis = [], 0
     for axis, count in enumerate(counts):
         length, run = half if half and not axis else count, lanes * int(np.prod(shape[axis + 1 :]))
+        run *= shape[0] if axis else 1
         primes = factorint(length)
         twos = primes.pop(2, 0)
         for radix in [4] * (twos // 2) + [2] * (twos % 2) + [p for p, times in primes.items() for _ in range(times)]:
-            passes.append((radix, int(np.prod(shape[:axis])), length, run, sum(counts[:axis]), count // length))
+            passes.append((radix, int(np.prod(shape[1:axis])), length, run, sum(counts[:axis]), count // length))
             length, run = length // radix, run * radix
         first_axis = first_axis or len(passes)
     angles = np.concatenate([-2 * np.pi * np.arange(count) / count for count in counts])
@@ -52,6 +60,7 @@ def make_plan(counts: tuple[int, ...], lanes: int, is_complex: bool) -> Plan:
         np.array([np.cos(angles), np.sin(angles)]),
         half,
         row,
+        lanes,
         np.zeros((2, 2, row * shape[0])),
     )
 
@@ -202,6 +211,28 @@ def _untangle(plan: Plan, current: int, forward: int) -> int:
 
 
 @helper
+def _transpose(plan: Plan, current: int, rows: int) -> int:
+    """From (row, column, lane) to (column, row, lane), in tiles that stay in the cache."""
+    if plan.row == plan.lanes:
+        return current
+    lanes = np.uint64(plan.lanes)
+    height, width = np.uint64(rows), np.uint64(plan.buffers.shape[2] // (rows * plan.lanes))
+    for part in range(2):
+        source, target = plan.buffers[current, part], plan.buffers[1 - current, part]
+        for top in range(0, rows, 8):
+            bottom = np.uint64(min(top + 8, rows))
+            for column in range(width):
+                if lanes == 1 and top + 8 <= rows:
+                    for k in range(np.uint64(8)):
+                        target[column * height + np.uint64(top) + k] = source[(np.uint64(top) + k) * width + column]
+                    continue
+                for row in range(np.uint64(top), bottom):
+                    for lane in range(lanes):
+                        target[(column * height + row) * lanes + lane] = source[(row * width + column) * lanes + lane]
+    return 1 - current
+
+
+@helper
 def to_waves(plan: Plan, nodes: np.ndarray, parts: int) -> int:
     """From `parts` (1 or 2) arrays in a row in `nodes`. Gives the buffer that holds the result."""
     zero, one = np.int64(0), np.int64(1)
@@ -219,6 +250,7 @@ def to_waves(plan: Plan, nodes: np.ndarray, parts: int) -> int:
             target[1, j] = nodes[size + j] if parts == 2 else 0.0
     current = _passes(plan, zero, plan.first_axis, zero, zero)
     current = _untangle(plan, current, one) if plan.half else current
+    current = _transpose(plan, current, size // plan.row)
     return _passes(plan, plan.first_axis, len(plan.passes), current, zero)
 
 
@@ -228,6 +260,7 @@ def to_nodes(plan: Plan, nodes: np.ndarray, parts: int) -> None:
     zero, one = np.int64(0), np.int64(1)
     size, row = plan.buffers.shape[2], np.uint64(plan.row)
     current = _passes(plan, plan.first_axis, len(plan.passes), zero, one)
+    current = _transpose(plan, current, plan.row // plan.lanes)
     current = _untangle(plan, current, zero) if plan.half else current
     source = plan.buffers[_passes(plan, zero, plan.first_axis, current, one)]
     for k in range(np.uint64(plan.half)):

@@ -14,6 +14,13 @@ OK, BLEW_UP, STEP_LIMIT = 0, 1, 2
 VALUES, CHANGES, SPREAD = 0, 1, 2
 
 
+class Events(NamedTuple):
+    """A signal's ascending times are times[spans[signal, 0]:spans[signal, 1]]."""
+
+    times: np.ndarray
+    spans: np.ndarray
+
+
 class Job(NamedTuple):
     """Inputs and outputs for all signals."""
 
@@ -36,6 +43,9 @@ class Job(NamedTuple):
     steps: np.ndarray
     # Raised when the caller has stopped waiting.
     abandoned: np.ndarray
+    # Where the equations jump, and where else a step must end.
+    jumps: Events
+    landings: Events
 
 
 @operation

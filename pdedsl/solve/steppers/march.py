@@ -7,41 +7,85 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pdedsl.codegen.jit import entry_point
-from pdedsl.solve.steppers.block import Block, advance, attempt, call, close, copy, operation, prepare
+from pdedsl.codegen.jit import entry_point, lean_entry_point
+from pdedsl.solve.steppers.block import (
+    Block,
+    Step,
+    add_scaled,
+    advance,
+    attempt,
+    call,
+    close,
+    copy,
+    operation,
+    prepare,
+    shared,
+)
 from pdedsl.solve.steppers.errors import measure, worst
-from pdedsl.solve.steppers.job import BLEW_UP, OK, STEP_LIMIT, Job, enter, leave, record
+from pdedsl.solve.steppers.job import BLEW_UP, OK, STEP_LIMIT, Events, Job, enter, leave, record
+
+_MOST_SETTLING = 40
 
 
 class Control(NamedTuple):
     tolerance: float
-    # The local error goes as this power of the step.
-    power: float
     longest: float
+    # By how much one step may exceed the one before.
+    growth: float
     most_steps: int
     has_constraints: bool
     # Where lanes are small changes of the first one, the errors of their differences count this many times.
     magnify: float
 
 
-@entry_point
+@shared
+def _next_event(events: Events, signals: np.ndarray, after: float) -> float:
+    """The earliest of any lane."""
+    earliest = np.inf
+    for signal in signals[: len(signals) * (len(events.times) > 0)]:
+        low, high = events.spans[signal, 0], events.spans[signal, 1]
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (middle + 1, high) if events.times[middle] <= after else (low, middle)
+        if low < events.spans[signal, 1]:
+            earliest = min(earliest, events.times[low])
+    return earliest
+
+
+@shared
+def _stretch(job: Job, signals: np.ndarray, now: float, frame: int) -> tuple[float, float, float, bool]:
+    """The next stretch without an event: where steps begin and end, its own end, and whether it follows a jump.
+
+    Steps keep a hair's breadth from a jump, so that no rounding puts a stage on its other side.
+    """
+    hair = 2e-15 * max(abs(job.times[0]), abs(job.times[-1]))
+    jump, stop = _next_event(job.jumps, signals, now + hair), job.times[frame]
+    event = min(jump, _next_event(job.landings, signals, now + hair))
+    stop = event if event < stop - hair else stop
+    follows_jump = _next_event(job.jumps, signals, now - hair) <= now + hair
+    begin = now + hair * follows_jump
+    return begin, max(begin, stop - hair * (jump <= stop + hair)), stop, follows_jump
+
+
+@lean_entry_point
 def march_euler(block: Block, job: Job, blocks: np.ndarray, longest: float, states: np.ndarray) -> None:
-    """FTCS: forward Euler steps of at most `longest`, shortened to land on each frame."""
+    """FTCS: forward Euler steps of at most `longest`, shortened to land on each frame and each event."""
     for number in range(len(blocks)):
-        signals, steps, dt = blocks[number], np.int64(0), 0.0
+        signals, steps, dt, now = blocks[number], np.int64(0), 0.0, job.times[0]
         enter(block, job, signals, states[0])
         record(block, job, signals, states[0], np.int64(0))
         for frame in range(1, len(job.times)):
-            begin, span = job.times[frame - 1], job.times[frame] - job.times[frame - 1]
-            count = max(1, math.ceil(span / longest * (1 - 1e-6)))
-            if abs(span / count - dt) > 1e-12 * dt:
-                dt = span / count
-                prepare(block, dt)
-            euler(block, job, states, steps, begin, dt, count)
-            steps += count
+            while now < job.times[frame]:
+                begin, end, now, _ = _stretch(job, signals, now, frame)
+                count = max(1, math.ceil((end - begin) / longest * (1 - 1e-6)))
+                if abs((end - begin) / count - dt) > 1e-12 * dt or not steps:
+                    dt = (end - begin) / count
+                    prepare(block, dt)
+                euler(block, job, states, steps, begin, dt, count)
+                steps += count
+                if job.abandoned[0]:
+                    return
             record(block, job, signals, states[steps % 2], frame)
-            if job.abandoned[0]:
-                return
         leave(block, job, signals, states[steps % 2], steps)
 
 
@@ -56,7 +100,7 @@ def euler(block: Block, job: Job, states: np.ndarray, steps: int, begin: float, 
             return
 
 
-@entry_point
+@lean_entry_point
 def march_adaptive(
     block: Block,
     job: Job,
@@ -65,51 +109,74 @@ def march_adaptive(
     work: Any,
     states: np.ndarray,
 ) -> None:
-    """Steps chosen to meet the tolerance. The lanes of a block share them, so differences between lanes are smooth."""
-    u, new, error = states[0], states[1], states[2]
+    """Steps chosen to meet the tolerance. The lanes of a block share them, so differences between lanes are smooth.
+
+    At the start and after a jump, steps that take no time first settle the steady equations and leave the rest.
+    """
+    u, new, error, yes, no = states[0], states[1], states[2], np.bool_(True), np.bool_(False)
     horizon = job.times[-1] - job.times[0]
+    instant = 1e-30 * (horizon if horizon else 1.0)
     for signals in blocks:
+        now, settling = job.times[0], _MOST_SETTLING * control.has_constraints
         enter(block, job, signals, u)
         prepare(block, 0.0)
-        close(block, u, job.times[0])
-        measure(block, u, np.bool_(True))
-        for _ in range(4 * control.has_constraints):
-            # A step that takes no time solves the steady equations and leaves the rest.
-            attempt(work, block, u, new, error, job.times[0], 1e-14 * (horizon if horizon else 1.0), np.bool_(False))
-            copy(new, u)
-            close(block, u, job.times[0])
-            measure(block, u, np.bool_(False))
-        record(block, job, signals, u, np.int64(0))
-        dt, steps, spent, accepted = 1e-4 * horizon, np.int64(0), 0.0, np.bool_(False)
-        for frame in range(1, len(job.times)):
-            begin, span, done = job.times[frame - 1], job.times[frame] - job.times[frame - 1], 0.0
-            while done < span and spent < control.most_steps and not job.abandoned[0]:
-                count = math.ceil((span - done) / min(dt, control.longest) * (1 - 1e-6))
-                step = (span - done) / count
-                spent += attempt(work, block, u, new, error, begin + done, step, accepted)
-                steps += 1
-                size, lane = worst(block, job, signals, new, error, control.magnify, step < 1e-8 * horizon)
-                size /= control.tolerance
-                accepted = size <= 1.0
-                proposed = step * min(5.0, max(0.1, 0.85 * (size + 1e-12) ** (-1.0 / control.power)))
-                # A step that stays the same lets a stepper keep its factors.
-                if not accepted or proposed > 1.15 * dt or proposed < 0.9 * step:
-                    dt = proposed
-                if accepted:
-                    done = span if count == 1 else done + step
-                    copy(new, u)
-                    if steps < 20 or steps % 8 == 0 or step < 1e-6 * horizon:
-                        close(block, u, begin + done)
-                        measure(block, u, np.bool_(False))
-                if lane < 0:
-                    done = span
-                elif dt < 1e-14 * horizon:
-                    job.status[signals[lane]], dt = BLEW_UP, 1e-6 * horizon
-            if done < span:
+        close(block, u, now)
+        measure(block, u, yes, yes)
+        dt, steps, spent, kept = 1e-4 * horizon, np.int64(0), 0.0, np.int64(-8 * control.has_constraints)
+        # The time and the steps since the start or the last jump.
+        age, young, accepted, afresh = 0.0, 0, no, yes
+        for frame in range(len(job.times)):
+            while (now < job.times[frame] or settling) and spent < control.most_steps and not job.abandoned[0]:
+                begin, end, stop, follows_jump = _stretch(job, signals, now, frame)
+                span, done = end - begin, 0.0
+                if follows_jump and span:
+                    dt, age, young, accepted, afresh = min(dt, span / 4), 0.0, 0, no, yes
+                    settling = _MOST_SETTLING * control.has_constraints
+                    close(block, u, begin)
+                    measure(block, u, no, no)
+                while (done < span or settling) and spent < control.most_steps and not job.abandoned[0]:
+                    count = (
+                        1 if settling else math.ceil(min((span - done) / min(dt, control.longest), 1e18) * (1 - 1e-6))
+                    )
+                    length = instant if settling else min((span - done) / count, 1.01 * dt)
+                    step = Step(begin + done, length, accepted, afresh, count == 1 and stop == job.times[frame])
+                    cost, power = attempt(work, block, u, new, error, step)
+                    spent, steps, young = spent + cost, steps + 1, young + 1
+                    if settling:
+                        copy(new, error)
+                        add_scaled(-1.0, u, error)
+                        copy(new, u)
+                        close(block, u, begin)
+                        measure(block, u, frame == 0, no)
+                    size, lane = worst(block, job, signals, new, error, control.magnify, length < 1e-7 * span)
+                    size /= control.tolerance
+                    if settling:
+                        settling = settling - 1 if 1e-3 < size < np.inf else 0
+                        continue
+                    accepted, afresh = size <= 1.0, no
+                    proposed = length * min(control.growth, max(0.1, 0.85 * (size + 1e-12) ** (-1.0 / power)))
+                    # A step that stays the same lets a stepper keep its factors.
+                    if not accepted or proposed > 1.15 * dt or proposed < 0.9 * length:
+                        dt = proposed
+                    if accepted:
+                        done, age = span if count == 1 else done + length, age + length
+                        copy(new, u)
+                        if young < 20 or steps % 8 == 0 or length < 1e-6 * horizon:
+                            close(block, u, begin + done)
+                            measure(block, u, no, no)
+                    if lane < 0:
+                        done = span
+                    elif dt < 1e-14 * age + 1e-60 * horizon:
+                        job.status[signals[lane]], dt = BLEW_UP, 1e-6 * horizon
+                now = stop if done >= span else now
+            if now < job.times[frame]:
                 for signal in signals:
                     job.status[signal] = STEP_LIMIT if job.status[signal] == OK else job.status[signal]
                 break
             record(block, job, signals, u, frame)
+            if steps >= kept + 8:
+                measure(block, u, frame == 0, yes)
+                kept = steps
         leave(block, job, signals, u, steps)
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pdedsl.solve.steppers.block import Block, add_scaled, advance, copy, stepper
+from pdedsl.solve.steppers.block import Block, Step, add_scaled, advance, copy, stepper
 
 # Each row weighs the earlier stages; the last row weighs the error.
 DORMAND_PRINCE = (
@@ -26,23 +26,18 @@ STRONG_STABILITY = ([1.0], [1 / 4, 1 / 4], [1 / 6, 1 / 6, 2 / 3], [-1 / 3, -1 / 
 class RungeKutta(NamedTuple):
     tableau: np.ndarray
     slopes: np.ndarray
+    order: float
 
 
-def workspace(states: Callable[[int], Any], rows: tuple[list[float], ...]) -> RungeKutta:
-    return RungeKutta(np.array([row + [0.0] * (len(rows) - len(row)) for row in rows]), states(len(rows)))
+def workspace(states: Callable[[int], Any], rows: tuple[list[float], ...], order: float) -> RungeKutta:
+    return RungeKutta(np.array([row + [0.0] * (len(rows) - len(row)) for row in rows]), states(len(rows)), order)
 
 
 @stepper(RungeKutta)
 def _attempt(
-    work: RungeKutta,
-    block: Block,
-    u: np.ndarray,
-    new: np.ndarray,
-    error: np.ndarray,
-    t: float,
-    dt: float,
-    accepted: bool,
-) -> float:
+    work: RungeKutta, block: Block, u: np.ndarray, new: np.ndarray, error: np.ndarray, step: Step
+) -> tuple[float, float]:
+    t, dt, accepted = step.t, step.dt, step.accepted
     slopes, stages = work.slopes, len(work.slopes)
     if accepted:
         copy(slopes[stages - 1], slopes[0])
@@ -58,4 +53,4 @@ def _attempt(
                 add_scaled(dt * work.tableau[row, earlier], slopes[earlier], target)
         if not is_last:
             advance(block, new, block.zeros, slopes[row + 1], 1.0, t + share * dt)
-    return 1.0
+    return 1.0, work.order

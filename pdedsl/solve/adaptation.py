@@ -1,0 +1,155 @@
+"""Chooses how each axis is graded: first from the formulas, and then from rough solves until they ask for no more."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pdedsl.language.family import Axis
+from pdedsl.solve.grading import Grading, Gradings
+from pdedsl.solve.grid import Grid
+from pdedsl.solve.spots import Spot, Spots, widest_span
+
+# By number of axes: the fewest nodes of a rough solve, and the most.
+_PILOT_COUNT = {1: (48, 512), 2: (16, 64), 3: (12, 24)}
+_MOST_ROUNDS = 14
+# What changes by less than this share of its range is out of sight of a plot, and by the second, of any tolerance.
+_VISIBLE, _REACHED = 1e-3, 1e-7
+# An axis without end stops this many times farther out than anything reaches, which leaves room for a fit to move.
+_MARGIN = 30
+
+# From a grid and places along each axis: a few states there as (snapshot, state, *places), or None if the solve failed.
+Look = Callable[[Grid, list[np.ndarray]], np.ndarray | None]
+
+
+@dataclass(frozen=True)
+class Adapted:
+    gradings: Gradings
+    # For each axis: the fewest nodes that see every spot, and the stretch over which the solution visibly varies.
+    fewest: tuple[int, ...]
+    active: tuple[tuple[float, float], ...]
+
+
+@dataclass(frozen=True)
+class Adaptation:
+    """`points` are where the solution will be read. An axis stays even unless grading saves `least_gain` times the
+    nodes. `follows_curvature` is false for fronts that no grid would resolve.
+    """
+
+    axes: tuple[Axis, ...]
+    spots: Spots
+    points: np.ndarray
+    least_gain: float
+    follows_curvature: bool = True
+
+    def from_formulas(self) -> Adapted:
+        gradings = [self._grading(k, self._sensors(k)) for k in range(len(self.axes))]
+        return self._decided(gradings, [axis.ends for axis in self.axes])
+
+    def from_solves(self, look: Look) -> Adapted:
+        adapted, (fewest, most) = self.from_formulas(), _PILOT_COUNT[len(self.axes)]
+        for _ in range(_MOST_ROUNDS):
+            counts = [min(max(fewest, n), most) for n in adapted.fewest]
+            counts = [min(axis.count or n, n) for axis, n in zip(self.axes, counts, strict=True)]
+            grid = Grid(self.axes, tuple(counts), adapted.gradings)
+            lines = [_with_ends(grid, k) for k in range(len(self.axes))]
+            if (values := look(grid, lines)) is None:
+                break
+            ranges = np.ptp(values.swapaxes(0, 1).reshape(values.shape[1], -1), axis=1)
+            ranges = np.maximum(ranges, 1e-9 * abs(values).max()) + 1e-300
+            values = values / ranges.reshape(-1, *[1] * len(lines))
+            along = [np.moveaxis(values, 2 + k, -1).reshape(-1, len(line)) for k, line in enumerate(lines)]
+            wanted = [self._grading(k, self._asked(k, line, along[k])) for k, line in enumerate(lines)]
+            adapted = self._decided(wanted, [self._span(k, line, along[k], _VISIBLE) for k, line in enumerate(lines)])
+            if all(_serves(grid, k, grading) for k, grading in enumerate(adapted.gradings)):
+                reached = [self._span(k, line, along[k], _REACHED) for k, line in enumerate(lines)]
+                return self._decided([self._cut(k, g, reached[k]) for k, g in enumerate(wanted)], adapted.active)
+        return adapted
+
+    def _grading(self, k: int, more: Sequence[Spot]) -> Grading | None:
+        axis, spots = self.axes[k], [*self.spots[k], *more]
+        if axis.count or not spots:
+            return None
+        places, lengths = np.array(spots).T
+        # Cells must stay apart in floating point.
+        lengths = np.maximum(lengths, 1e-10 * abs(places))
+        return Grading.resolving(*widest_span(axis), places, lengths, axis.periodic)
+
+    def _sensors(self, k: int) -> list[Spot]:
+        """People measure where things happen, which is all that is known before a solve."""
+        axis, low, high = self.axes[k], self.points[:, k].min(), self.points[:, k].max()
+        nearest = min(axis.ends, key=lambda end: abs(end - (low + high) / 2))
+        low, high = axis.ends if axis.is_unbounded else (min(low, nearest), max(high, nearest))
+        if low == high or (not axis.is_unbounded and high - low > (axis.ends[1] - axis.ends[0]) / 8):
+            return []
+        return [Spot(place, (high - low) / 3) for place in np.linspace(low, high, 5)]
+
+    def _asked(self, k: int, line: np.ndarray, rows: np.ndarray) -> list[Spot]:
+        """Over the length 1/sqrt(curvature), a state bends by as much as its whole range."""
+        axis, gaps = self.axes[k], np.diff(line)
+        if not self.follows_curvature:
+            low, high = self._span(k, line, rows, _VISIBLE)
+            return [Spot(at, (high - low) / 16) for at in np.linspace(low, high, 17)] if axis.is_unbounded else []
+        curvature = abs(np.diff(np.diff(rows) / gaps)).max(axis=0) * 2 / (gaps[1:] + gaps[:-1])
+        lengths = 1 / np.sqrt(curvature + 1e-300)
+        # A moving front is caught only here and there, so each place takes the least of its neighbours.
+        lengths = np.minimum(lengths, np.minimum(np.append(lengths[1:], np.inf), np.append(np.inf, lengths[:-1])))
+        lengths = np.pad(lengths, 1, "edge")
+        for end in (0, -1):
+            # A layer inside the outermost cell may be much thinner still.
+            lengths[end] /= 8 if lengths[end] < 3 * gaps[end] else 1
+        return [Spot(*pair) for pair in zip(line[self._near(k, line)], lengths[self._near(k, line)], strict=True)]
+
+    def _near(self, k: int, line: np.ndarray) -> np.ndarray:
+        """What happens at a cut that stands for infinity is of no account."""
+        axis, (low, high) = self.axes[k], widest_span(self.axes[k])
+        middle = sum(axis.ends) / 2
+        is_near = np.isfinite(axis.end(0)) | (line > middle + (low - middle) / 100)
+        return is_near & (np.isfinite(axis.end(1)) | (line < middle + (high - middle) / 100))
+
+    def _span(self, k: int, line: np.ndarray, rows: np.ndarray, share: float) -> tuple[float, float]:
+        """The axis, up to where the states come within this share of their range of what they are at infinity."""
+        axis, near = self.axes[k], self._near(k, line)
+        line, rows, span = line[near], rows[:, near], list(axis.ends)
+        for side in (side for side in (0, 1) if math.isinf(axis.end(side))):
+            differs = np.flatnonzero(abs(rows - rows[:, -side, None]).max(axis=0) > share)
+            if len(differs):
+                span[side] = float(line[differs[-side] + 2 * side - 1])
+        return (span[0], span[1]) if span[0] < span[1] else axis.ends
+
+    def _cut(self, k: int, grading: Grading | None, reached: tuple[float, float]) -> Grading | None:
+        if grading is None or not self.axes[k].is_unbounded:
+            return grading
+        low, high = reached
+        if self.axes[k].window:
+            low, high = min(low, self.axes[k].ends[0]), max(high, self.axes[k].ends[1])
+        first, last = np.clip([low - _MARGIN * (high - low), high + _MARGIN * (high - low)], *widest_span(self.axes[k]))
+        return Grading.resolving(first, last, grading.places, grading.lengths, False)
+
+    def _decided(self, wanted: Sequence[Grading | None], active: Sequence[tuple[float, float]]) -> Adapted:
+        gradings, fewest = list[Grading | None](), []
+        for axis, grading, spots in zip(self.axes, wanted, self.spots, strict=True):
+            if grading and (axis.is_unbounded or grading.gain > self.least_gain):
+                gradings.append(grading)
+                fewest.append(math.ceil(3 * grading.total))
+            else:
+                gradings.append(None)
+                fewest.append(math.ceil((axis.ends[1] - axis.ends[0]) / min((s.length for s in spots), default=np.inf)))
+        return Adapted(tuple(gradings), tuple(fewest), tuple(active))
+
+
+def _with_ends(grid: Grid, k: int) -> np.ndarray:
+    axis, line = grid.axes[k], grid.coordinates[k]
+    if axis.periodic or not axis.centred:
+        return line
+    return np.concatenate([grid.place(k, np.array(axis.ends[:1])), line, grid.place(k, np.array(axis.ends[1:]))])
+
+
+def _serves(grid: Grid, k: int, wanted: Grading | None) -> bool:
+    """Whether the grid's cells were nowhere twice as large as the grading would make them."""
+    if wanted is None:
+        return True
+    return bool((grid.widths[k] < 2 * wanted.length_at(grid.coordinates[k]) * wanted.total / grid.counts[k]).all())

@@ -1,0 +1,243 @@
+"""Backward differences of orders 1 to 5 for d(amount)/dt = rate, with Newton's method in each step.
+
+It carries the amounts themselves from step to step, so it conserves them to rounding, and it needs no amount to
+grow with its state: a saturated soil, a dry one and a steady equation are all alike to it.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pdedsl.codegen.jit import helper
+from pdedsl.solve.steppers.band import Linear, differentiate, factorise, solve
+from pdedsl.solve.steppers.block import Block, Step, add_scaled, advance, call, copy, prepare, stepper
+from pdedsl.solve.steppers.errors import measure, relative_size
+
+_HIGHEST = 5
+_KEPT = _HIGHEST + 2
+# Slots of `counters`: the newest of the past, their number, the order, the steps since it changed, and rejections.
+_HEAD, _COUNT, _ORDER, _SINCE, _REJECTED = range(5)
+# Slots of `memory`: the last step, the leading coefficient in the factors, and the order that would have suited it.
+_DT, _FACTORED, _BEST = range(3)
+# Slots of `arrays`.
+_PREDICTED, _EARLIER, _CHANGE, _AMOUNT, _GAIN, _SPARE = range(6)
+# Factors of a band this narrow cost less than an iteration with stale ones.
+_NARROW = 16
+_ROUNDING = 1e-13
+
+
+class Bdf(NamedTuple):
+    linear: Linear
+    # Its kernel writes each state's amount, and then their derivatives.
+    storage: Block
+    tolerance: float
+    # Minus the Jacobian of the rates, which serves for as long as the iteration converges fast.
+    jacobian: np.ndarray
+    # What the storage kernel wrote, and the same when the matrix was factorised.
+    stored: np.ndarray
+    # Rings of earlier states and amounts, and how long ago each was, newest first.
+    states: np.ndarray
+    amounts: np.ndarray
+    ages: np.ndarray
+    arrays: np.ndarray
+    counters: np.ndarray
+    memory: np.ndarray
+
+
+def workspace(linear: Linear, storage: Block, tolerance: float) -> Bdf:
+    size, states = len(storage.zeros), len(storage.live)
+    return Bdf(
+        linear,
+        storage,
+        tolerance,
+        np.zeros(linear.matrix.size),
+        np.zeros((3, size * (1 + states))),
+        np.zeros((_KEPT, size)),
+        np.zeros((_KEPT, size)),
+        np.zeros(_KEPT),
+        np.zeros((6, size)),
+        np.zeros(5, np.int64),
+        np.zeros(3),
+    )
+
+
+@helper
+def _store(work: Bdf, u: np.ndarray, t: float) -> None:
+    call(work.storage.kernels.advance, work.storage, u, work.stored[2], work.stored[0], 1.0, t)
+
+
+@helper
+def _share(work: Bdf, j: int, points: int, dt: float) -> float:
+    """The weight of past point j in the polynomial through so many, at the end of the step."""
+    share = 1.0
+    for other in range(points):
+        if other != j:
+            share *= (dt + work.ages[other]) / (work.ages[other] - work.ages[j])
+    return share
+
+
+@helper
+def _predict(work: Bdf, block: Block, points: int, dt: float, out: np.ndarray) -> None:
+    copy(block.zeros, out)
+    for j in range(points):
+        add_scaled(_share(work, j, points, dt), work.states[(work.counters[_HEAD] + j) % _KEPT], out)
+
+
+@helper
+def _remember(work: Bdf, block: Block, u: np.ndarray, step: Step) -> None:
+    """Takes the last attempt into the past if it was accepted, and sets the order."""
+    counters = work.counters
+    if not step.accepted and not step.afresh:
+        counters[_REJECTED] += 1
+        if counters[_REJECTED] > 1:
+            counters[_ORDER], counters[_SINCE] = max(1, counters[_ORDER] - 1), 0
+        return
+    if step.afresh:
+        prepare(work.storage, 0.0)
+        _store(work, u, step.t)
+        copy(work.stored[0], work.arrays[_AMOUNT])
+        counters[_COUNT], counters[_ORDER], counters[_SINCE], work.memory[_BEST] = 0, 1, 0, 1.0
+    for j in range(_KEPT - 1, 0, -1):
+        work.ages[j] = work.ages[j - 1] + work.memory[_DT]
+    counters[_HEAD], counters[_COUNT] = (counters[_HEAD] + _KEPT - 1) % _KEPT, min(_KEPT, counters[_COUNT] + 1)
+    copy(u, work.states[counters[_HEAD]])
+    copy(work.arrays[_AMOUNT], work.amounts[counters[_HEAD]])
+    counters[_SINCE] = counters[_SINCE] + 1 if work.memory[_BEST] == counters[_ORDER] else 0
+    counters[_ORDER], counters[_REJECTED] = int(work.memory[_BEST]), 0
+    if step.afresh or counters[_SINCE] % 4 == 1:
+        measure(work.storage, work.arrays[_AMOUNT], step.afresh, np.bool_(True))
+
+
+@helper
+def _refactorise(work: Bdf, block: Block, leading: float) -> None:
+    """matrix = leading * d(amount)/d(state) - Jacobian."""
+    band, matrix, capacities = work.linear.band, work.linear.matrix, work.stored[1]
+    (states, lanes), volume = block.scale.shape, block.live.shape[1]
+    copy(work.jacobian, matrix.reshape(-1))
+    for j in range(len(capacities)):
+        capacities[j] = work.stored[0, j] if abs(work.stored[0, j]) < 1e300 else 0.0
+    for row in range(len(band.node)):
+        node = band.node[row] - band.state[row] * volume
+        for state in range(states):
+            column, at = band.row[state * volume + node], ((1 + band.state[row]) * states + state) * volume + node
+            for lane in range(lanes * (column >= 0)):
+                matrix[row, column - row + band.below, lane] += leading * capacities[at * lanes + lane]
+    factorise(work.linear, block)
+    work.memory[_FACTORED] = leading
+
+
+@helper
+def _times_capacity(work: Bdf, block: Block, factor: float, change: np.ndarray, out: np.ndarray) -> None:
+    states, size = len(block.live), len(out) // len(block.live)
+    copy(block.zeros, out)
+    for row in range(states):
+        for column in range(states):
+            target, source = out[row * size :], change[column * size :]
+            capacities = work.stored[1, ((1 + row) * states + column) * size :]
+            for j in range(size):
+                target[j] += factor * capacities[j] * source[j]
+
+
+@helper
+def _hold_back(work: Bdf, block: Block, new: np.ndarray, leading: float, t: float) -> None:
+    """Halves the move of each node whose amount changed far more than the linear model foresaw.
+
+    From a dry or a saturated cell, where the amount is flat, Newton's step would overshoot by any distance.
+    """
+    band, lanes = work.linear.band, block.scale.shape[1]
+    change, amount, gain = work.arrays[_CHANGE], work.arrays[_AMOUNT], work.arrays[_GAIN]
+    for _ in range(200):
+        _store(work, new, t)
+        held = 0
+        for row in range(len(band.node)):
+            for lane in range(lanes):
+                j = np.uint64(band.node[row] * lanes + lane)
+                exchanged = abs(work.jacobian[np.uint64((row * band.width + band.below) * lanes + lane)] * change[j])
+                allowed = abs(gain[j]) + exchanged / leading + _ROUNDING * abs(amount[j])
+                is_far = abs(work.stored[0, j] - amount[j]) > allowed
+                if is_far and abs(change[j]) > 100 * work.tolerance * block.scale[band.state[row], lane]:
+                    change[j] *= 0.5
+                    new[j] -= change[j]
+                    held += 1
+        if not held:
+            return
+
+
+@helper
+def _iterate(work: Bdf, block: Block, new: np.ndarray, step: Step, leading: float) -> bool:
+    """Newton's method from `new`. Gives whether it converged."""
+    change, amount, gain, t = work.arrays[_CHANGE], work.arrays[_AMOUNT], work.arrays[_GAIN], step.t + step.dt
+    is_stale, previous, ratio = step.afresh or work.counters[_REJECTED] > 0, np.inf, 1.0
+    # Where the state is recorded, it must give back its amount to rounding.
+    wanted = _ROUNDING if step.is_recorded else 0.1 * work.tolerance
+    _store(work, new, t)
+    for iteration in range(30 if step.is_recorded or not step.accepted else 6):
+        if is_stale:
+            differentiate(work.linear, block, new, change, t, work.jacobian)
+        is_narrow = work.linear.band.width <= _NARROW
+        if is_stale or (not iteration and (is_narrow or abs(leading / work.memory[_FACTORED] - 1) > 0.2)):
+            _refactorise(work, block, leading)
+        copy(work.stored[0], amount)
+        for j in range(len(new)):
+            gain[j] = -leading * amount[j] - work.arrays[_EARLIER, j]
+        advance(block, new, gain, gain, 1.0, t)
+        copy(block.zeros, change)
+        solve(work.linear, gain, change)
+        # The amounts that balance the linear model's fluxes exactly, however far it is from the true one.
+        _times_capacity(work, block, work.memory[_FACTORED] / leading, change, gain)
+        add_scaled(1.0, gain, amount)
+        add_scaled(1.0, change, new)
+        size = max(relative_size(block, change), relative_size(work.storage, gain))
+        ratio = size / previous if iteration else 0.5
+        has_stalled = ratio > 0.5 and is_stale and size < 0.1 * work.tolerance
+        if size * min(1.0, ratio / max(1 - ratio, 0.01)) <= wanted or has_stalled or block.abandoned[0]:
+            return True
+        _hold_back(work, block, new, leading, t)
+        is_stale, previous = iteration > 0 and ratio > 0.2, size
+    return False
+
+
+@helper
+def _best_order(work: Bdf, block: Block, new: np.ndarray, dt: float) -> int:
+    """The order, at most one away, whose error would have been the least."""
+    order, spare = work.counters[_ORDER], work.arrays[_SPARE]
+    best, least = order, np.inf
+    for trial in range(max(1, order - 1), min(order + 2, _HIGHEST + 1, work.counters[_COUNT])):
+        _predict(work, block, trial + 1, dt, spare)
+        add_scaled(-1.0, new, spare)
+        size = relative_size(block, spare) * dt / (dt + work.ages[trial])
+        if size < least:
+            best, least = trial, size
+    return best
+
+
+@stepper(Bdf)
+def _attempt(
+    work: Bdf, block: Block, u: np.ndarray, new: np.ndarray, error: np.ndarray, step: Step
+) -> tuple[float, float]:
+    _remember(work, block, u, step)
+    counters, dt, earlier, predicted = work.counters, step.dt, work.arrays[_EARLIER], work.arrays[_PREDICTED]
+    order, leading = counters[_ORDER], 0.0
+    points = min(order + 1, counters[_COUNT])
+    _predict(work, block, points, dt, predicted)
+    copy(block.zeros, earlier)
+    for j in range(order):
+        leading += 1.0 / (dt + work.ages[j])
+        add_scaled(
+            -_share(work, j, order, dt) / (dt + work.ages[j]), work.amounts[(counters[_HEAD] + j) % _KEPT], earlier
+        )
+    copy(predicted, new)
+    converged = _iterate(work, block, new, step, leading)
+    # Through the step's own matrix, the error leaves out what follows at once from the rest.
+    for j in range(len(new)):
+        predicted[j] = new[j] - predicted[j]
+    constant = dt / (dt + work.ages[points - 1])
+    _times_capacity(work, block, constant * work.memory[_FACTORED], predicted, error)
+    solve(work.linear, error, error)
+    for j in range(len(new) * (not converged)):
+        error[j] = abs(error[j]) + 100.0 * abs(work.arrays[_CHANGE, j])
+    is_due = counters[_SINCE] > order and counters[_SINCE] % 3 == (order + 1) % 3
+    work.memory[_DT], work.memory[_BEST] = dt, _best_order(work, block, new, dt) if is_due else order
+    return 1.0, order + 1.0
