@@ -19,7 +19,8 @@ from pdedsl.data.read import Source
 from pdedsl.data.write import check_output, write, write_parts
 from pdedsl.errors import PdedslError
 from pdedsl.estimate.forecast import Horizon
-from pdedsl.language.complete import complete
+from pdedsl.language import limits
+from pdedsl.language.complete import complete, lasting_until
 from pdedsl.language.describe import assumptions
 from pdedsl.language.family import Family
 from pdedsl.language.load import FamilyLike, load_family
@@ -70,11 +71,18 @@ def simulate(
         signals = len(next(iter(start.values.values())))
         require(signals == 1 or n in (None, signals), f"-n {n}, but --initial holds {signals} signals")
         n = n or signals
+    if until is not None:
+        loaded = lasting_until(loaded, until)
     options = {"seed": seed, "noise": noise, "scheme": scheme, "tolerance": tol or DEFAULT_TOLERANCE, "device": device}
     plan = plan_simulation(loaded, n or 1, dict(set or {}), start, **options)
     coordinates = {**plan.coordinates, **given}
     if until is not None:
         coordinates["t"] = Horizon.frames(coordinates["t"], until, plan.family.time.backward)
+    if step := plan.family.time.step:
+        steps = np.ptp(coordinates["t"]) / step
+        require(
+            steps <= limits.STEPS, f"that takes {steps:.3g} of the declared steps, and the limit is {limits.STEPS:,}"
+        )
     plan = replace(plan, coordinates=coordinates)
     say(*assumptions(plan.family))
     doing, values = f"simulating {plan.count:,} signal{'s' * (plan.count > 1)}", plan.count * plan.values_per_signal

@@ -3,12 +3,12 @@
 import gc
 import json
 import logging
-import signal
 import sys
 from typing import Any
 
 import click
 
+from pdedsl.cli.stopping import stop_on_signals
 from pdedsl.errors import PdedslError
 from pdedsl.progress import is_follower
 from pdedsl.text import as_text, jsonable
@@ -19,9 +19,7 @@ def run(app: click.Group) -> None:
     logger.setLevel(logging.ERROR if is_follower() else logging.INFO)
     logger.addHandler(logging.StreamHandler())
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    # A polite kill unwinds as Ctrl-C does, which removes unfinished files.
-    for stop in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop, lambda number, _: sys.exit(128 + number))
+    stop_on_signals()
     # The libraries make a million objects as they load, and searching those for garbage takes a fifth of the time.
     gc.set_threshold(100_000)
     try:

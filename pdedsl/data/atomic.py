@@ -18,6 +18,7 @@ import psutil
 from pdedsl.errors import InputError
 
 _AT_FDCWD, _RENAME_EXCHANGE, _RENAME_SWAP = -100, 2, 2
+_drafts: set[Path] = set()
 
 
 @contextmanager
@@ -32,8 +33,7 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     except OSError as error:
         raise _cannot_write(path, error) from error
     finally:
-        with suppress(OSError):
-            draft.unlink()
+        _remove(draft)
 
 
 @contextmanager
@@ -59,7 +59,19 @@ def atomic_folder(path: str | os.PathLike[str]) -> Iterator[Path]:
     except OSError as error:
         raise _cannot_write(path, error) from error
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
+        _remove(draft)
+
+
+def remove_drafts() -> None:
+    """For a process that must end without unwinding."""
+    for draft in list(_drafts):
+        _remove(draft)
+
+
+def _remove(draft: Path) -> None:
+    with suppress(OSError):
+        shutil.rmtree(draft) if draft.is_dir() else draft.unlink()
+    _drafts.discard(draft)
 
 
 def _exchange(first: Path, second: Path) -> bool:
@@ -91,9 +103,11 @@ def _sibling(target: Path, suffix: str = "") -> Path:
         for old in (path for path in target.parent.iterdir() if path.name.startswith(prefix)):
             process = old.name.removeprefix(prefix).partition("-")[0]
             if process.isdecimal() and not psutil.pid_exists(int(process)):
-                shutil.rmtree(old) if old.is_dir() else old.unlink()
+                _remove(old)
     # Not tempfile, whose files only their owner can read.
-    return target.parent / f"{prefix}{os.getpid()}-{secrets.token_hex(4)}{suffix}"
+    draft = target.parent / f"{prefix}{os.getpid()}-{secrets.token_hex(4)}{suffix}"
+    _drafts.add(draft)
+    return draft
 
 
 def _flush(file: Path) -> None:

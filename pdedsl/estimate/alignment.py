@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from functools import partial
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from pdedsl.data.observations import Observations, Schema
 from pdedsl.errors import InputError
+from pdedsl.estimate.baseline import with_baseline
 from pdedsl.language.complete import complete
 from pdedsl.language.family import Axis, Bounds, Family
 from pdedsl.solve.grid import nodes
@@ -62,10 +64,11 @@ def align(family: Family, data: Observations, measured: bool = True) -> tuple[Fa
         if name not in sensed and not any(axis.name == name and axis.periodic for axis in family.axes):
             extents[name] = _faces(np.unique(data.points[:, index]))
     family = complete(family, extents, measured)
+    data = with_baseline(family, data) if measured else data
     keep = np.ones(len(data.points), bool)
     for axis, column in zip(family.axes, data.points.T, strict=True):
         margin = 1e-6 * (axis.ends[1] - axis.ends[0])
-        keep &= (column >= axis.ends[0] - margin) & (column <= axis.ends[1] + margin)
+        keep &= (column >= axis.end(0) - margin) & (column <= axis.end(1) + margin)
     keep = keep[data.point]
     if family.starts:
         since = (data.times - family.starts[0].time) * (-1 if family.time.backward else 1)
@@ -88,7 +91,7 @@ def _extent(family: Family, data: Observations, index: int) -> Bounds:
     name, along = data.axes[index], np.unique(data.points[:, index])
     axis = family.axis(name) if name in family.axis_names else Axis(name)
     low, high = float(along[0]), float(along[-1])
-    if axis.bounds:
+    if axis.bounds or any(map(math.isinf, axis.marks)):
         return low, high
     if low == high and not any(mark != low for mark in axis.marks):
         raise InputError(

@@ -19,7 +19,7 @@ from pdedsl.language.family import Family
 from pdedsl.lowering.gauges import free_parts
 from pdedsl.lowering.sizes import natural_sizes
 from pdedsl.lowering.switches import with_ramps
-from pdedsl.lowering.system import System, lower
+from pdedsl.lowering.system import System, as_real, lower
 from pdedsl.solve.devices import Placement
 from pdedsl.solve.grid import Grid, Sampling
 from pdedsl.solve.inputs import Input, through_samples
@@ -111,6 +111,11 @@ class Experiment:
     def observed(self) -> list[int]:
         """Which of the system's real states the data hold."""
         return [self.system.parts.index(p) for s in self.system.states if s.name in self.data.values for p in s.parts]
+
+    @cached_property
+    def floating(self) -> list[int]:
+        """Which of the observed states are fixed only up to a constant, which the data may choose for each frame."""
+        return [row for row, k in enumerate(self.observed) if self.system.parts[k] in as_real(self.system).floating]
 
     def _stack(self, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
         states = [state for state in self.system.states if state.name in self.data.values]

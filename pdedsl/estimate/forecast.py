@@ -15,11 +15,15 @@ from pdedsl.estimate.solves import Solves
 from pdedsl.language import limits
 from pdedsl.language.family import Family
 from pdedsl.lowering.system import lower
+from pdedsl.progress import log
 from pdedsl.solve.grid import Sampling
 from pdedsl.solve.made_up import as_fields, output_coordinates
 from pdedsl.solve.memory import require_memory
 from pdedsl.solve.problem import DEFAULT_TOLERANCE
 from pdedsl.solve.threads import for_each
+
+# Past so many added frames, a spacing that suited the data no longer suits the forecast, which then gets the fewer.
+_MANY_FRAMES, _SPACED_FRAMES = 100_000, 1000
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,7 @@ class Horizon:
 
     @staticmethod
     def frames(times: np.ndarray, until: float, backward: bool) -> np.ndarray:
-        """`times`, cut at `until` or carried on to it at their own spacing."""
+        """`times`, cut at `until` or carried on to it at their own spacing, or at a wider one if it is far."""
         direction = -1 if backward else 1
         ordered, end = direction * times[::direction], direction * until
         if not math.isfinite(end) or end < ordered[0]:
@@ -60,8 +64,9 @@ class Horizon:
             )
         gaps = np.diff(ordered) if len(ordered) > 1 else np.array([(end - ordered[0]) / 100 or 1.0])
         gap = float(np.mean(gaps) if np.ptp(gaps) < 1e-3 * gaps.max() else np.median(gaps))
-        if (extra := (end - ordered[-1]) / gap + 1e-3) > limits.FRAMES:
-            raise InputError(f"--until {until:g} asks for {extra:,.3g} frames; the limit is {limits.FRAMES:,}")
+        if (extra := (end - ordered[-1]) / gap + 1e-3) > max(_MANY_FRAMES, 100 * len(ordered)):
+            gap, extra = (end - ordered[-1]) / _SPACED_FRAMES, _SPACED_FRAMES + 1e-3
+            log.info("--until %g lies far past the last frame, so the frames after that are %.3g apart", until, gap)
         ordered = np.append(
             ordered[ordered <= end + 1e-3 * gap], ordered[-1] + gap * np.arange(1, math.floor(extra) + 1)
         )

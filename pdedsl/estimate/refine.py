@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pdedsl.estimate.experiment import Experiment
+from pdedsl.estimate.fronts import front_weights
 from pdedsl.estimate.least_squares import Optimum, minimise
 from pdedsl.estimate.nuisance import Nuisance
 from pdedsl.estimate.priors import Prior
@@ -59,9 +60,11 @@ def refine(
             break
         here = optimum.unknowns[pending]
         residuals[pending] = shooting.residuals(here, pending)
-        error[pending] = _grid_error(shooting, here, pending)
+        noise = np.maximum(experiment.noise[pending], SOLVER_LEVEL * experiment.spread[pending])
+        trust = front_weights(shooting, here, pending, noise)
+        error[pending] = _grid_error(shooting, here, pending, trust)
         floor = 3 * np.maximum(SOLVER_LEVEL, error[pending, None]) * experiment.spread[pending]
-        stated = experiment.weight[pending]
+        stated = experiment.weight[pending] * trust
         weight = stated * ~find_outliers(
             residuals[pending] * stated, stated > 0, neighbours, floor, experiment.noise[pending]
         )
@@ -70,7 +73,7 @@ def refine(
         too_coarse = (error[pending] > 2 * tolerance) & (remaining > 2)
         # Upwinding may have been chosen for a first guess with too little diffusion.
         too_coarse |= np.array([resolution.upwind for resolution in shooting.fine[pending]]) & (remaining == 4)
-        again = too_coarse | (weight != shooting.weight[pending]).any(axis=(1, 2))
+        again = too_coarse | ~np.isclose(weight, shooting.weight[pending], 0.5, 0).all(axis=(1, 2))
         if not again.any() or not remaining:
             break
         shooting.weight[pending] = weight
@@ -92,14 +95,15 @@ def _tolerance(shooting: Shooting, noise: np.ndarray, which: np.ndarray) -> floa
     )
 
 
-def _grid_error(shooting: Shooting, unknowns: np.ndarray, which: np.ndarray) -> np.ndarray:
-    """By a solve on the next finer grid. A declared grid is part of the model, and adds no error to it."""
+def _grid_error(shooting: Shooting, unknowns: np.ndarray, which: np.ndarray, trust: np.ndarray) -> np.ndarray:
+    """By a solve on the next finer grid, with each sample weighed by `trust`. A declared grid is part of the model, and adds no error to it."""
     problem, finer, factors = shooting.experiment.problem, shooting.fine.copy(), np.zeros(len(which))
     if problem.grid_is_declared:
         return factors
     for row, signal in enumerate(which):
         finer[signal], factors[row] = problem.neighbouring(shooting.fine[signal])
-    difference = relative_difference(shooting.predictions(unknowns, which, finer), shooting.fitted(unknowns, which))
+    fitted = shooting.fitted(unknowns, which)
+    difference = relative_difference(fitted + trust * (shooting.predictions(unknowns, which, finer) - fitted), fitted)
     return np.nan_to_num(factors * difference, nan=1.0)
 
 

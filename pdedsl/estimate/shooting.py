@@ -43,6 +43,7 @@ class Shooting(Solves):
     @property
     def counts(self) -> np.ndarray:
         counts = np.count_nonzero(self.weight, axis=2)
+        counts[:, self.experiment.floating] -= len(self.experiment.data.times)
         return (counts - len(self.experiment.data.points) * self.experiment.sensor_offsets).clip(1)
 
     def use(self, which: np.ndarray, fine: Sequence[Resolution], coarse: Sequence[Resolution]) -> None:
@@ -70,16 +71,14 @@ class Shooting(Solves):
         return self._level(self.experiment.values[which] - self.fitted(unknowns, which), self.weight[which])
 
     def _level(self, values: np.ndarray, weight: np.ndarray) -> np.ndarray:
-        """Takes off each sensor's best offset, where offsets are fitted."""
-        if not self.experiment.sensor_offsets:
-            return values
-        from scipy import sparse
-
-        point = self.experiment.point
-        sensors = sparse.csr_array((np.ones(len(point)), (np.arange(len(point)), point)))
-        shares = np.broadcast_to(weight**2, values.shape).reshape(-1, len(point))
-        offsets = (shares * values.reshape(shares.shape)) @ sensors / (shares @ sensors).clip(1e-300)
-        return values - offsets[:, point].reshape(values.shape)
+        """Takes off each sensor's best offset, where offsets are fitted, and each frame's from a floating field."""
+        experiment = self.experiment
+        if experiment.sensor_offsets:
+            values = _less_means(values, weight, experiment.point)
+        if experiment.floating:
+            values, rows = values.copy(), experiment.floating
+            values[:, rows] = _less_means(values[:, rows], weight[:, rows], experiment.frame)
+        return values
 
     def squares(self, unknowns: np.ndarray, which: np.ndarray) -> np.ndarray:
         weighted = self.residuals(unknowns, which) * self.weight[which]
@@ -143,7 +142,7 @@ class Shooting(Solves):
                     self._linearised_at[owners] = unknowns[rows]
                     self._jacobians.update(zip(owners, found, strict=True))
             jacobian, weight = found.swapaxes(2, 3), self.weight[owners, :, None]
-            if experiment.sensor_offsets or not (weight == 1).all():
+            if experiment.sensor_offsets or experiment.floating or not (weight == 1).all():
                 jacobian = self._level(jacobian, weight) * weight
             part = Normal.of(jacobian, weighted[rows])
             normal.matrix[rows], normal.gradient[rows], normal.squares[rows] = part.matrix, part.gradient, part.squares
@@ -151,3 +150,13 @@ class Shooting(Solves):
         groups = (np.flatnonzero(~is_near), np.flatnonzero(is_near))
         for_each(work, [rows[share] for rows in groups for share in batches(len(rows), numbers)])
         return normal
+
+
+def _less_means(values: np.ndarray, weight: np.ndarray, group: np.ndarray) -> np.ndarray:
+    """Less the weighted mean of each `group` of samples, along the last axis."""
+    from scipy import sparse
+
+    members = sparse.csr_array((np.ones(len(group)), (np.arange(len(group)), group)))
+    shares = np.broadcast_to(weight**2, values.shape).reshape(-1, len(group))
+    means = (shares * values.reshape(shares.shape)) @ members / (shares @ members).clip(1e-300)
+    return values - means[:, group].reshape(values.shape)

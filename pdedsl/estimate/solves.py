@@ -46,6 +46,7 @@ class Solves:
             tolerance,
             self.fewest_nodes,
             self.most_steps,
+            is_repeated=sampling is None,
         )
 
     def with_boundary(self, whole: Observations, unknowns: np.ndarray, which: np.ndarray) -> tuple[Solves, np.ndarray]:

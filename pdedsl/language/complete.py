@@ -35,6 +35,14 @@ def complete(family: Family, extents: Mapping[str, Bounds] | None = None, measur
     return family
 
 
+def lasting_until(family: Family, end: float) -> Family:
+    """If the family has no time range, with one from its start to `end`."""
+    start = family.starts[0].time if family.starts else 0.0
+    if family.time.bounds or not start < end < math.inf:
+        return family
+    return check_family(family.source, (*family.assumed, _range("t", (start, end))))
+
+
 def _windowed(axis: Axis, extent: Bounds) -> Axis:
     """With the stretch from its finite end, if it has one, to the farthest data."""
     low, high = (end if math.isfinite(end) else seen for end, seen in zip(map(axis.end, (0, 1)), extent, strict=True))

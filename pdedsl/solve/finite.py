@@ -235,7 +235,7 @@ class FiniteSolver:
 
     def _march_adaptive(self, job: Job, group: int, most_steps: int) -> None:
         resolution, signals = self.resolution, np.arange(len(job.start))
-        magnify = _MAGNIFY.get(resolution.stepper, 1.0) if group else 1.0
+        magnify = _MAGNIFY.get(resolution.stepper, 1.0) if group and not resolution.upwind else 1.0
         # A method with a past stays stable only if its steps grow gently.
         growth, constrained = 2.0 if resolution.stepper == "bdf" else 5.0, self.system.is_constrained
         control = Control(resolution.tolerance, float(resolution.step), growth, most_steps, constrained, magnify)

@@ -68,6 +68,10 @@ class _Task:
     tolerance: float
     counts: tuple[int, ...]
     most_steps: int
+    is_repeated: bool
+
+    def most_work(self, resolution: Resolution) -> float:
+        return _MOST_WORK / (20 if self.is_repeated and resolution.upwind else 1)
 
     def of(self, rows: np.ndarray) -> _Task:
         if len(rows) == len(self.parameters):
@@ -96,12 +100,17 @@ class Problem(Pilot):
     def solve(
         self, parameters: np.ndarray, starts: Starts, sampling: Sampling, tolerance: float = DEFAULT_TOLERANCE,
         counts: tuple[int, ...] = (), most_steps: int = limits.STEPS, survey: Survey = UNSURVEYED,
+        is_repeated: bool = False,
     ) -> Solved:  # fmt: skip
         """Refines until each signal meets the tolerance. A declared grid stays, and its error is not estimated here.
 
-        A `survey` serves the signals whose spots it was made for.
+        A `survey` serves the signals whose spots it was made for. Where the solve `is_repeated` many times, a shock
+        is not refined as far.
         """
-        task, everyone = _Task(parameters, starts, sampling, tolerance, counts, most_steps), np.arange(len(parameters))
+        task, everyone = (
+            _Task(parameters, starts, sampling, tolerance, counts, most_steps, is_repeated),
+            np.arange(len(parameters)),
+        )
         groups = {(): everyone} if self.grid_is_declared else self.spots(parameters, sampling.times)
         parts = []
         for spots, rows in groups.items():
@@ -154,7 +163,7 @@ class Problem(Pilot):
         pending = pending[best.status != STEP_LIMIT]
         while len(pending) and (self.finer(counts) != counts or (refines_step and len(levels) < 9)):
             error, order = (np.median(array[pending]) for array in (convergence.error, convergence.order))
-            finer = self._next_counts(counts, resolution, error / task.tolerance, order, best, pending)
+            finer = self._next_counts(task, counts, resolution, error, order, best, pending)
             ratio, counts = 2.0 if refines_step else float(max(np.divide(finer, counts))), finer
             expected = np.nan_to_num(max(error / ratio**resolution.accuracy, task.tolerance), nan=allowed)
             # Where the grid's error turns out large, the steps need not be far better than it.
@@ -176,7 +185,7 @@ class Problem(Pilot):
             failures[pending] += fine.status != OK
             is_hopeless = failures[pending] > (4 if resolution.stepper == "exponential" else 2)
             is_hopeless = (is_hopeless & (fine.status != OK)) | (fine.status == STEP_LIMIT)
-            is_affordable = self._work(fine.steps, counts, self.finer(counts)) < _MOST_WORK
+            is_affordable = self._work(fine.steps, counts, self.finer(counts)) < task.most_work(resolution)
             # A kink or a jump converges so slowly that a small error is as good as it gets.
             has_stalled = (errors < 3e-3) & (convergence.order[pending] < 1) & (len(levels) > 4)
             is_met = (errors <= task.tolerance) & (not is_loosened or self.finer(counts) == counts)
@@ -186,20 +195,23 @@ class Problem(Pilot):
 
     def _next_counts(
         self,
+        task: _Task,
         counts: tuple[int, ...],
         last: Resolution,
-        excess: float,
+        error: float,
         order: float,
         so_far: Solution,
         which: np.ndarray,
     ) -> tuple[int, ...]:
-        """As far ahead as an error `excess` times the tolerance calls for, or a step further after a failure."""
+        """As far ahead as the error calls for, or a step further after a failure."""
         finer, has_failed = self.finer(counts), (so_far.status[which] != OK).all()
         for _ in range(1 if has_failed or last.method[1] in (0, 4) else 2):
             ratio, further = max(np.divide(finer, counts)), self.finer(finer)
             # Until the grid resolves a smooth solution, the order that it shows says little.
             fall = ratio ** (8 if last.stepper == "exponential" else order if last.upwind else last.accuracy)
-            if (excess > fall or has_failed) and self._work(so_far.steps[which], counts, further).max() < _MOST_WORK:
+            if (error > fall * task.tolerance or has_failed) and self._work(
+                so_far.steps[which], counts, further
+            ).max() < task.most_work(last):
                 finer = further
         return finer
 
