@@ -34,6 +34,8 @@ def show(family: FamilyLike, part: str) -> str:
             for u in completed.unknowns
         }
         return heads_source(completed.unknowns, knots)
+    if any(axis.is_unbounded for axis in completed.axes):
+        raise InputError("generated code works on an even grid, so it needs finite ends in place of `inf`")
     scheme = discretise(lower(completed), rough=frozenset(given.name for given in completed.givens if completed.steady))
     return torch_source(scheme) if part == "residual" else solver_source(scheme)
 

@@ -75,7 +75,7 @@ def _is_held(family: Family, data: Observations) -> np.ndarray:
 
 
 def _is_level(data: Observations, is_early: np.ndarray) -> bool:
-    """Whether most sensors hold still before the start, and go on from there. One that is put in place then does not."""
+    """Whether most sensors hold still before the start, and go on from there. One put in place then does not."""
     verdicts = []
     order = np.argsort(data.point, kind="stable")
     for values in data.values.values():

@@ -74,6 +74,8 @@ def diagnose(refined: Refined) -> Diagnosis:
         weighted / np.sqrt((weighted**2).sum(axis=2, keepdims=True) / counts[..., None] + 1e-300), refined.neighbours
     )
     result.grid_error = grid_error = declared_grid_error(refined)
+    if refined.trust is not None:
+        squares = ((residuals * refined.trust[good]) ** 2).sum(axis=2)
     level = (squares / counts / spread**2).max(axis=1)
     linked.pattern[:] = np.where(linked.share * level > _MOST_COLOURED**2, linked.share, linked.pattern)
     pattern = np.sqrt(linked.pattern * level)

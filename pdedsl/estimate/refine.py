@@ -31,6 +31,8 @@ class Refined:
     neighbours: Neighbours
     # The estimated error of the solver's grid for each signal, relative to the data's spread.
     error: np.ndarray
+    # (signal, observed state, sample): under 1 for a sample beside a shock; None if there is none.
+    trust: np.ndarray | None
 
     @property
     def experiment(self) -> Experiment:
@@ -53,7 +55,7 @@ def refine(
     tolerance = _tolerance(shooting, experiment.noise, everyone)
     shooting.choose_grids(unknowns, everyone, max(tolerance, SOLVER_LEVEL / 3) if len(experiment) < 4 else tolerance)
     optimum, error, pending = minimise(shooting, unknowns, prior), np.zeros(len(experiment)), everyone
-    residuals = np.full(experiment.values.shape, np.nan)
+    residuals, trusts = np.full(experiment.values.shape, np.nan), None
     for remaining in reversed(range(5)):
         pending = pending[~optimum.failed[pending]]
         if not len(pending):
@@ -62,6 +64,9 @@ def refine(
         residuals[pending] = shooting.residuals(here, pending)
         noise = np.maximum(experiment.noise[pending], SOLVER_LEVEL * experiment.spread[pending])
         trust = front_weights(shooting, here, pending, noise)
+        if trusts is not None or (trust < 1).any():
+            trusts = np.ones(residuals.shape) if trusts is None else trusts
+            trusts[pending] = trust
         error[pending] = _grid_error(shooting, here, pending, trust)
         floor = 3 * np.maximum(SOLVER_LEVEL, error[pending, None]) * experiment.spread[pending]
         stated = experiment.weight[pending] * trust
@@ -82,7 +87,7 @@ def refine(
         pending = pending if heads.shared.any() else pending[again]
         _update(optimum, minimise(shooting, optimum.unknowns, prior, pending), pending)
     shooting.forget()
-    return Refined(shooting, prior, optimum, residuals, neighbours, error)
+    return Refined(shooting, prior, optimum, residuals, neighbours, error, trusts)
 
 
 def _tolerance(shooting: Shooting, noise: np.ndarray, which: np.ndarray) -> float:
@@ -96,7 +101,10 @@ def _tolerance(shooting: Shooting, noise: np.ndarray, which: np.ndarray) -> floa
 
 
 def _grid_error(shooting: Shooting, unknowns: np.ndarray, which: np.ndarray, trust: np.ndarray) -> np.ndarray:
-    """By a solve on the next finer grid, with each sample weighed by `trust`. A declared grid is part of the model, and adds no error to it."""
+    """By a solve on the next finer grid, with each sample weighed by `trust`.
+
+    A declared grid is part of the model, and adds no error to it.
+    """
     problem, finer, factors = shooting.experiment.problem, shooting.fine.copy(), np.zeros(len(which))
     if problem.grid_is_declared:
         return factors

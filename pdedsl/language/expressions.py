@@ -56,7 +56,7 @@ class Evaluator:
 
     def with_amounts(self, equation: Tree) -> tuple[sp.Expr, dict[sp.Symbol, sp.Expr]]:
         """Right less left, with a symbol for the time derivative of each function of the fields, and those."""
-        self._amounts = amounts = {}
+        self._amounts = amounts = dict[sp.Symbol, sp.Expr]()
         residual = self.scalar(equation.children[1]) - self.scalar(equation.children[0])
         self._amounts = None
         return residual, amounts

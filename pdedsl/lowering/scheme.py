@@ -14,7 +14,7 @@ from pdedsl.lowering.radial import as_flux_form
 from pdedsl.lowering.stencils import TINY, Tap, rebuilt
 from pdedsl.lowering.system import State, System, as_real
 from pdedsl.lowering.transport import size_of
-from pdedsl.lowering.upwind import upwinding
+from pdedsl.lowering.upwind import upwinding, with_level_walls
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,9 @@ def discretise(
     ghosts = tuple(max([least, *(abs(tap.offset[k]) for tap in taps)]) for k in range(len(system.axes)))
     ghosts = (*ghosts[:-1], ghosts[-1] + spare)
     closures = [
-        close_end(system, differences, k, side, ghosts[k], accuracy if upwind else 0)
+        close_end(
+            with_level_walls(system) if upwind else system, differences, k, side, ghosts[k], accuracy if upwind else 0
+        )
         for k, axis in enumerate(system.axes)
         if not axis.periodic
         for side in (0, 1)

@@ -10,6 +10,7 @@ from functools import cached_property, lru_cache
 import sympy as sp
 
 from pdedsl.language.calculus import Diff, Jet, additive_terms, as_divergence, at_zero, pointwise, without_deltas
+from pdedsl.language.family import Condition
 from pdedsl.language.posedness import coefficient, sampled_signs
 from pdedsl.lowering.system import State, System
 
@@ -80,6 +81,18 @@ def waves_along(system: System, axis: int) -> tuple[Wave, ...]:
         groups = [joined, *(group for group in groups if not group & linked)]
     waves = [Wave({name: transports[name] for name in names if name in group}) for group in groups]
     return tuple(wave for wave in waves if wave.speed != 0)
+
+
+@lru_cache(maxsize=256)
+def is_sealed(system: System, condition: Condition) -> bool:
+    """Whether it says that a carried state's whole flux is zero, at the face of a cell."""
+    axis = [entry.name for entry in system.axes].index(condition.axis)
+    own = next((w.members[condition.field] for w in waves_along(system, axis) if condition.field in w.members), None)
+    if own is None or own.drift or not system.axes[axis].centred:
+        return False
+    slope = Jet.of(condition.field, [condition.axis])
+    factor = condition.residual.diff(slope)
+    return factor != 0 and sp.expand(at_zero(condition.residual, [slope]) * own.diffusivity - factor * own.flux) == 0
 
 
 def _transport(system: System, state: State, axis: int, carried: list[str]) -> Transport:

@@ -8,7 +8,7 @@ fades out as diffusion resolves the flow, and is nothing below a cell Péclet nu
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import sympy as sp
@@ -17,7 +17,7 @@ from pdedsl.language.calculus import Jet
 from pdedsl.lowering.differences import Differences
 from pdedsl.lowering.stencils import HALF, TINY, Geometry, Offset, Tap, shifted, step
 from pdedsl.lowering.system import State, System
-from pdedsl.lowering.transport import Transport, Wave, size_of, waves_along
+from pdedsl.lowering.transport import Transport, Wave, is_sealed, size_of, waves_along
 
 States = Mapping[str, sp.Expr]
 
@@ -35,6 +35,17 @@ def upwinding(system: System, state: State, differences: Differences, limited: b
             weight = differences.at(wave.members[state.name].weight, origin)
             total += weight * (right - left) / differences.width(axis, origin)
     return total
+
+
+def with_level_walls(system: System) -> System:
+    """With a zero slope at each sealed wall, where `upwinding` takes the carried flux away instead.
+
+    No ghost could cancel that flux at a cell Péclet number of 2, and above it the ghost would change its sign.
+    """
+    conditions = [
+        replace(c, residual=Jet.of(c.field, [c.axis])) if is_sealed(system, c) else c for c in system.conditions
+    ]
+    return replace(system, conditions=tuple(conditions))
 
 
 def _largest(values: list[sp.Expr]) -> sp.Expr:
@@ -114,11 +125,11 @@ class _Face:
         return self.differences.at(formula.xreplace(hidden), self.offset, known=known)
 
     def change(self) -> sp.Expr:
-        """Of the flux. It is 0 at an end where the boundary condition alone must decide what passes."""
+        """Of the flux. At an end with a condition on the slope, that alone decides what passes."""
         upwind = self._rusanov() if len(self.wave.members) > 1 else self._godunov() + self._drift()
         name = self.system.axes[self.axis].name
         closed = [
-            (0, self._past_end(c.side) > 0)
+            (-self.value(self.own.flux, self.middle) * int(is_sealed(self.system, c)), self._past_end(c.side) > 0)
             for c in self.system.conditions
             if (c.field, c.axis) == (self.state.name, name) and any(jet.along for jet in c.residual.atoms(Jet))
         ]

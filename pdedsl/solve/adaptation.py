@@ -49,10 +49,11 @@ class Adaptation:
         gradings = [self._grading(k, self._sensors(k)) for k in range(len(self.axes))]
         return self._decided(gradings, [axis.ends for axis in self.axes])
 
-    def from_solves(self, look: Look) -> Adapted:
+    def from_solves(self, look: Look, at_least: tuple[int, ...] = ()) -> Adapted:
+        """A rough solve has `at_least` so many nodes as its start needs."""
         adapted, (fewest, most) = self.from_formulas(), _PILOT_COUNT[len(self.axes)]
         for _ in range(_MOST_ROUNDS):
-            counts = [min(max(fewest, n), most) for n in adapted.fewest]
+            counts = np.max([adapted.fewest, at_least or adapted.fewest], axis=0).clip(fewest, most).tolist()
             counts = [min(axis.count or n, n) for axis, n in zip(self.axes, counts, strict=True)]
             grid = Grid(self.axes, tuple(counts), adapted.gradings)
             lines = [_with_ends(grid, k) for k in range(len(self.axes))]
@@ -90,17 +91,19 @@ class Adaptation:
     def _asked(self, k: int, line: np.ndarray, rows: np.ndarray) -> list[Spot]:
         """Over the length 1/sqrt(curvature), a state bends by as much as its whole range."""
         axis, gaps = self.axes[k], np.diff(line)
+        if axis.count:
+            return []
         if not self.follows_curvature:
             low, high = self._span(k, line, rows, _VISIBLE)
             return [Spot(at, (high - low) / 16) for at in np.linspace(low, high, 17)] if axis.is_unbounded else []
         curvature = abs(np.diff(np.diff(rows) / gaps)).max(axis=0) * 2 / (gaps[1:] + gaps[:-1])
         lengths = 1 / np.sqrt(curvature + 1e-300)
+        # A layer inside the outermost cell may be much thinner still.
+        hides = [lengths[end] < min(3 * gaps[end], lengths[end + 3 * way] / 3) for end, way in ((0, 1), (-1, -1))]
         # A moving front is caught only here and there, so each place takes the least of its neighbours.
         lengths = np.minimum(lengths, np.minimum(np.append(lengths[1:], np.inf), np.append(np.inf, lengths[:-1])))
         lengths = np.pad(lengths, 1, "edge")
-        for end in (0, -1):
-            # A layer inside the outermost cell may be much thinner still.
-            lengths[end] /= 8 if lengths[end] < 3 * gaps[end] else 1
+        lengths[[0, -1]] /= np.where(hides, 8, 1)
         return [Spot(*pair) for pair in zip(line[self._near(k, line)], lengths[self._near(k, line)], strict=True)]
 
     def _near(self, k: int, line: np.ndarray) -> np.ndarray:

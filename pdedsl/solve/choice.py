@@ -38,6 +38,8 @@ _FIRST_ORDER, FALLBACKS = 2, 3
 _WIDEST_BAND = 300
 _PATIENCE = 30_000
 _COURANT = 0.5
+# Centred differences oscillate from a cell Péclet number of 2 on, which round numbers may hit exactly.
+RESOLVED = 2 - 1e-6
 # The cost of solving the steady equations, in evaluations of the rate.
 _STEADY_SOLVE = 30
 
@@ -102,14 +104,14 @@ class Chooser:
         )
         if self.takes_euler_steps and not fallback:
             return resolution if self.step else replace(resolution, step=horizon * min(0.01, 10 * tolerance))
-        frozen = Frozen.at(self.system, self.layout, grid, parameters, start, times)
-        if survey.reached and survey.reached.grid.graded == grid.graded:
-            frozen = frozen.joined(survey.reached.frozen)
+        frozen = self.frozen(grid, parameters, start, times, survey)
         scheme = None if fallback else self.scheme
         if fallback:
             upwind = self._carries
         else:
-            upwind = scheme == "upwind" or (scheme != "exponential" and frozen.peclet(self._finest(grid, is_final)) > 2)
+            upwind = scheme == "upwind" or (
+                scheme != "exponential" and frozen.peclet(self._finest(grid, is_final)) > RESOLVED
+            )
         # On a declared grid the scheme is part of the model, so it must not depend on which signals are in the batch.
         is_spectral = not (scheme or fallback or grid.graded or self._has_balance) and spectral_form(self.system)
         if (
@@ -135,6 +137,15 @@ class Chooser:
             courant = _COURANT / (crossings.sum() + 1e-300)
             return replace(resolution, step=min(resolution.step, courant), tolerance=tolerance)
         return resolution
+
+    def frozen(
+        self, grid: Grid, parameters: np.ndarray, start: np.ndarray, times: np.ndarray, survey: Survey
+    ) -> Frozen:
+        """The equations linearised at the start, and at the states that the survey reached."""
+        frozen = Frozen.at(self.system, self.layout, grid, parameters, start, times)
+        if survey.reached and survey.reached.grid.graded == grid.graded:
+            return frozen.joined(survey.reached.frozen)
+        return frozen
 
     def _finest(self, grid: Grid, is_final: bool) -> tuple[float, ...]:
         """The spacings at which the flow must be resolved for centred differences to serve."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -104,7 +105,11 @@ class ConstrainedBlock(CallableBlock):
         ]
         weights: dict[tuple[int, int, tuple[int, ...]], np.ndarray] = {}
         for (column, state), colour in itertools.product(enumerate(self.steady), np.ndindex(*strides)):
-            nodes = (slice(None), state, *(slice(first, None, s) for first, s in zip(colour, strides, strict=True)))
+            nodes: Any = (
+                slice(None),
+                state,
+                *(slice(first, None, s) for first, s in zip(colour, strides, strict=True)),
+            )
             size = abs(inner[:, state]).max() or 1.0
             nudge, saved = size * (1.0 if self.scheme.system.is_linearly_constrained else 1e-7), inner[nodes].copy()
             inner[nodes] += nudge

@@ -25,7 +25,7 @@ class Schedule(NamedTuple):
     landings: Events
 
     @property
-    def count(self) -> int:
+    def most(self) -> int:
         """The most that one signal has."""
         return sum(int(np.diff(events.spans).max(initial=0)) for events in self)
 

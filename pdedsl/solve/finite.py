@@ -117,11 +117,16 @@ class FiniteSolver:
             width = _SPECTRAL_WIDTH[len(self.grid.axes)] if self.spectral else width
             index, weight = self.grid.interpolation(sampling.rows[0], self.scheme.ghosts, width)
             probed = self._probed = (sampling, index.astype(np.uint64), weight)
+        if self.system.is_constrained:
+            # A steady state's start is a mere guess. Exact zeros beside round boundary values can be a singular one.
+            start = start + 1e-7 * np.reshape(
+                [s.algebraic for s in self.scheme.system.states], (-1, *[1] * len(self.grid.axes))
+            )
         flat = _plain(start).reshape(signals, -1)
         values, status, steps = np.empty(shape), np.zeros(signals, np.int8), np.zeros(signals, np.int64)
         last, times = np.empty_like(flat), np.array(sampling.times, float)
         schedule = self.calendar.schedule(parameters, times, group or 1)
-        most_steps += 50 * schedule.count
+        most_steps += 50 * schedule.most
 
         def solve(abandoned: np.ndarray) -> None:
             places = (self.inner, times, sampling.rows[1], sampling.stops, *probed[1:])

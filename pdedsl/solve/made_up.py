@@ -64,7 +64,7 @@ def showing_layers(family: Family, coordinates: Mapping[str, np.ndarray], adapte
     graded = {}
     for axis, grading, active in zip(family.axes, adapted.gradings, adapted.active, strict=True):
         even = coordinates[axis.name]
-        if grading and (axis.is_unbounded or grading.lengths.min() < (even[1] - even[0]) / 2):
+        if grading and (axis.is_unbounded or grading.lengths.min() < (even[1] - even[0]) / 4):
             first, last = grading.share(np.array(active))
             count = int(np.clip(16 * math.ceil((last - first) * grading.total / 2), len(even), 4 * len(even)))
             graded[axis.name] = grading.place(first + (last - first) * (np.arange(count) + axis.centred / 2) / count)

@@ -42,7 +42,13 @@ class Pilot(Chooser):
         return Survey(spots, self._adaptation(spots, sampling).from_formulas())
 
     def survey(
-        self, parameters: np.ndarray, starts: Starts, sampling: Sampling, most_steps: int, spots: Spots | None = None
+        self,
+        parameters: np.ndarray,
+        starts: Starts,
+        sampling: Sampling,
+        most_steps: int,
+        spots: Spots | None = None,
+        counts: tuple[int, ...] = (),
     ) -> Survey:
         """For signals that have the same spots."""
         if self.grid_is_declared and (self.takes_euler_steps or spectral_form(self.system) or not self._is_nonlinear):
@@ -80,7 +86,7 @@ class Pilot(Chooser):
                     return values
             return None
 
-        adapted = adaptation.from_solves(look)
+        adapted = adaptation.from_solves(look, counts)
         is_fragile = any(resolution.fallback for resolution in tried)
         return Survey(spots, adapted, reached[-1] if reached and self._is_nonlinear else None, is_fragile)
 
@@ -92,6 +98,8 @@ class Pilot(Chooser):
     def _adaptation(self, spots: Spots, sampling: Sampling) -> Adaptation:
         # A graded grid is of order 2, so it must save more where an even one would be of higher order.
         gain = 64 if spectral_form(self.system) else 8 if self.is_smooth() else 4
+        # Along several axes the steps are explicit, and pay for the smallest cell.
+        gain *= len(self.system.axes)
         if self.scheme in ("exponential", "ftcs") or self.takes_euler_steps:
             gain = 10**12
         return Adaptation(self.system.axes, spots, sampling.points, gain, self.system.highest_order == 2)

@@ -10,7 +10,7 @@ import numpy as np
 
 from pdedsl.data.stream import as_index
 from pdedsl.language import limits
-from pdedsl.solve.choice import FALLBACKS, MOST_COUNT
+from pdedsl.solve.choice import FALLBACKS, MOST_COUNT, RESOLVED
 from pdedsl.solve.convergence import Convergence, relative_difference
 from pdedsl.solve.grid import Grid, Sampling
 from pdedsl.solve.pilot import Pilot, Starts
@@ -116,13 +116,15 @@ class Problem(Pilot):
         for spots, rows in groups.items():
             own = task.of(rows)
             if survey is UNSURVEYED or (spots and survey.spots != spots):
-                survey = self.survey(own.parameters, own.starts, sampling, most_steps, spots or None)
+                survey = self.survey(own.parameters, own.starts, sampling, most_steps, spots or None, counts)
             parts.append((rows, self._by_any_scheme(own, survey)))
         if len(parts) == 1:
             return parts[0][1]
         first = parts[0][1].solution
         arrays = [np.empty((len(everyone), *a.shape[1:]), a.dtype) for a in (first.values, first.status, first.steps)]
-        solved = Solved(Solution(*arrays, last=first.last), parts[0][1].resolution, np.empty(len(everyone)))
+        solved = Solved(
+            Solution(arrays[0], arrays[1], arrays[2], first.last), parts[0][1].resolution, np.empty(len(everyone))
+        )
         for rows, part in parts:
             solved = solved.with_rows(rows, part, np.ones(len(rows), bool))
         return solved
@@ -160,14 +162,15 @@ class Problem(Pilot):
         convergence, fields = Convergence(len(pending)), self.system.field_parts
         refines_step = resolution.stepper == "ftcs" and not self.step
         failures, levels = (best.status != OK) * 1, [(resolution, pending, np.full(len(pending), np.inf))]
-        pending = pending[best.status != STEP_LIMIT]
+        pending, is_high_order = pending[best.status != STEP_LIMIT], self.system.highest_order > 2
         while len(pending) and (self.finer(counts) != counts or (refines_step and len(levels) < 9)):
+            is_spectral = resolution.stepper == "exponential"
             error, order = (np.median(array[pending]) for array in (convergence.error, convergence.order))
             finer = self._next_counts(task, counts, resolution, error, order, best, pending)
             ratio, counts = 2.0 if refines_step else float(max(np.divide(finer, counts))), finer
             expected = np.nan_to_num(max(error / ratio**resolution.accuracy, task.tolerance), nan=allowed)
             # Where the grid's error turns out large, the steps need not be far better than it.
-            is_loosened = len(levels) == 2 and expected > 2 * task.tolerance and not refines_step
+            is_loosened = len(levels) == 2 and expected > 2 * task.tolerance and not (refines_step or is_spectral)
             tighter = min(allowed / (2 if refines_step else _tightening(resolution, ratio, order)), expected)
             allowed = min(expected / 2, 3e-3) if is_loosened else max(tighter, task.tolerance / 1000)
             resolution, fine = self._attempt(task, pending, counts, allowed, survey, fallback)
@@ -182,16 +185,23 @@ class Problem(Pilot):
             levels.append((resolution, pending, np.where(fine.status == OK, np.fmin(errors, 1e9), np.inf)))
             best.values[pending], best.status[pending], best.steps[pending] = fine.values, fine.status, fine.steps
             # An unresolved front can blow up on a coarse grid, but a real blow-up does so on every one.
-            failures[pending] += fine.status != OK
-            is_hopeless = failures[pending] > (4 if resolution.stepper == "exponential" else 2)
+            if (fine.status != OK).any() and self._resolves_flow(task, pending, resolution, survey):
+                failures[pending] += fine.status != OK
+            is_hopeless = failures[pending] > (4 if is_spectral or is_high_order else 2)
             is_hopeless = (is_hopeless & (fine.status != OK)) | (fine.status == STEP_LIMIT)
             is_affordable = self._work(fine.steps, counts, self.finer(counts)) < task.most_work(resolution)
             # A kink or a jump converges so slowly that a small error is as good as it gets.
-            has_stalled = (errors < 3e-3) & (convergence.order[pending] < 1) & (len(levels) > 4)
+            has_stalled = (errors < 3e-3) & (convergence.order[pending] < 1) & (len(levels) > 4 + 4 * is_spectral)
             is_met = (errors <= task.tolerance) & (not is_loosened or self.finer(counts) == counts)
             is_done = is_met | is_hopeless | has_stalled | (~is_affordable & np.isfinite(errors))
             pending = pending[~is_done]
         return Solved(best, resolution, convergence.error, tuple(levels))
+
+    def _resolves_flow(self, task: _Task, which: np.ndarray, resolution: Resolution, survey: Survey) -> bool:
+        """Centred differences may fail until the cell Péclet number is under 2, which is no sign of a blow-up."""
+        grid = self.grid(resolution.counts, resolution.gradings)
+        frozen = self.frozen(grid, task.parameters[which], task.starts(grid, which), task.sampling.times, survey)
+        return resolution.upwind or resolution.stepper == "exponential" or frozen.peclet(grid.spacings) <= RESOLVED
 
     def _next_counts(
         self,

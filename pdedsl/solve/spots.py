@@ -86,7 +86,7 @@ def _of_features(features: Features, axis: Axis) -> tuple[Spot, ...]:
 
 def _of_inputs(formulas: tuple[sp.Expr, ...], axis: Axis, layout: Layout) -> tuple[Spot, ...]:
     """The samples of inputs that have corners or uneven spacing, where they lie close."""
-    spots, (low, high) = [], axis.ends
+    spots, (low, high) = list[Spot](), axis.ends
     calls = {call for formula in formulas for call in formula.atoms(Apply) if call.function in layout.sampled}
     for call in sorted(calls, key=str):
         for argument, knots in zip(call.arguments, layout.knots[call.function], strict=True):

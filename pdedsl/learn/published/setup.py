@@ -38,6 +38,8 @@ class Setup:
     def of(cls, method: str, experiment: Experiment, frames: int, sizes: Sizes) -> Setup:
         sample = experiment.select(slice(64))
         require_even_frames(method, sample)
+        if any(axis.is_unbounded for axis in sample.family.axes):
+            raise InputError(f"the method '{method}' works on an even grid, so it needs finite ends in place of `inf`")
         counts = tuple(
             axis.count or len(at) for axis, at in zip(sample.family.axes, sample.raw_lattice.coordinates, strict=True)
         )

@@ -43,8 +43,8 @@ class Step(NamedTuple):
     t: float
     dt: float
     # Whether the state is the last attempt's result; and whether it has no past, at the start or after a jump.
-    accepted: bool
-    afresh: bool
+    accepted: Any
+    afresh: Any
     # Whether the step ends on a frame.
     is_recorded: bool
 

@@ -7,7 +7,7 @@ the factors of the linear part.
 from __future__ import annotations
 
 import cmath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -88,7 +88,7 @@ def _solve_steady(work: Exponential, block: Block, slot: int, t: float, volume: 
         _synthesise(work.plan, steady.jets, waves, work.nodes[0], volume)
         call(block.kernels.advance, block, work.nodes[0], work.nodes[2], work.nodes[1], 1.0, t)
     for state in range(len(steady.inverses)):
-        is_begun = np.bool_(False)
+        is_begun: Any = np.bool_(False)
         for k in range(len(table)):
             if table[k, 0] == state:
                 found = work.plan.buffers[to_waves(work.plan, work.nodes[1, table[k, 1] * volume :], table[k, 2])]

@@ -113,7 +113,10 @@ def march_adaptive(
 
     At the start and after a jump, steps that take no time first settle the steady equations and leave the rest.
     """
-    u, new, error, yes, no = states[0], states[1], states[2], np.bool_(True), np.bool_(False)
+    u, new, error = states[0], states[1], states[2]
+    # As constants, these would have numba compile each helper again for each value.
+    yes: Any = np.bool_(True)
+    no: Any = np.bool_(False)
     horizon = job.times[-1] - job.times[0]
     instant = 1e-30 * (horizon if horizon else 1.0)
     for signals in blocks:
