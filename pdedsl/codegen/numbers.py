@@ -17,7 +17,7 @@ def lift_numbers(scheme: Scheme) -> tuple[Scheme, tuple[float, ...]]:
     values, weights = list[float](), dict[float, Geometry]()
 
     def lift(node: sp.Basic, seen: dict[float, Geometry]) -> sp.Basic:
-        if isinstance(node, sp.Expr) and node.is_number and node.is_extended_real:
+        if isinstance(node, sp.Expr) and node.is_number and node.is_real:
             size = abs(float(node))
             if size not in (0, 1) and size not in seen:
                 seen[size] = Geometry.of("number", len(values))

@@ -55,6 +55,10 @@ class Printer(StrPrinter):
             return node.name
         if isinstance(node, sp.Symbol | Apply):
             return self.leaf(node, self)
+        if node in (sp.zoo, sp.oo, -sp.oo, sp.nan):
+            # From one branch of a choice, such as the capacity of a saturated soil under a fraction bar.
+            name = "nan" if node == sp.nan else "inf"
+            return f"{'-' * (node == -sp.oo)}{'np' if self.library == 'np' else 'math'}.{name}"
         if isinstance(node, sp.Expr) and node.is_number:
             return repr(float(node) if node.is_extended_real else complex(node))
         if self.library == "torch" and is_stencil(node):
@@ -83,7 +87,7 @@ class Printer(StrPrinter):
         return text
 
     def _call(self, name: str, arguments: str) -> str:
-        if name == "Abs":
+        if name in ("Abs", "Size"):
             return f"abs({arguments})"
         if name in ("re", "im", "conjugate"):
             return f"({arguments})" + {"re": ".real", "im": ".imag", "conjugate": ".conj()"}[name]

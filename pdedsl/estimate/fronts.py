@@ -19,7 +19,8 @@ def front_weights(solves: Solves, unknowns: np.ndarray, which: np.ndarray, noise
     """
     experiment, weights = solves.experiment, np.ones((len(which), *solves.experiment.values.shape[1:]))
     problem, sampling = experiment.problem, experiment.sampling
-    if problem.grid_is_declared:
+    # With diffusion a front has a width, which a fit may be after; a grid that cannot resolve it must say so.
+    if problem.grid_is_declared or not any(own.upwind for own in solves.fine[which]) or not problem.has_shocks:
         return weights
     for resolution in {resolution for resolution in solves.fine[which] if resolution.upwind}:
         rows = np.flatnonzero([own == resolution for own in solves.fine[which]])

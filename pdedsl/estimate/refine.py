@@ -121,13 +121,14 @@ def declared_grid_error(refined: Refined) -> float:
     if not shooting.experiment.problem.grid_is_declared or not len(which):
         return 0.0
     unknowns = refined.optimum.unknowns[which]
-    return shooting.experiment.problem.grid_error(
+    error = shooting.experiment.problem.grid_error(
         shooting.fine[which[0]],
         shooting.nuisance.parameters(unknowns, which),
         shooting.starts(unknowns, which),
         shooting.experiment.sampling,
         shooting.solve(unknowns, which, shooting.fine, shooting.experiment.sampling),
     )
+    return float(np.nan_to_num(error))
 
 
 def _update(optimum: Optimum, newer: Optimum, which: np.ndarray) -> None:

@@ -46,7 +46,8 @@ class Solves:
             tolerance,
             self.fewest_nodes,
             self.most_steps,
-            is_repeated=sampling is None,
+            # No grid resolves a shock, and a fit repeats its solves many times.
+            effort=0.05 if sampling is None and self.experiment.problem.system.highest_order < 2 else 1.0,
         )
 
     def with_boundary(self, whole: Observations, unknowns: np.ndarray, which: np.ndarray) -> tuple[Solves, np.ndarray]:

@@ -41,12 +41,31 @@ class Boundaries:
                 if any(lines) or (is_far[1] and (is_far[0] or is_centre)):
                     lines = [here or [self._open(field)] * far for here, far in zip(lines, is_far, strict=True)]
                 if not any(lines):
+                    if self._follows_others(field, axis):
+                        continue
                     if self._order(field, axis) > 0 and (not axis.bounds or any(self._needs(field, axis, lines))):
                         unbounded.append((field.name, axis.name))
                 elif axis.bounds:
                     for side, count in enumerate(self._needs(field, axis, lines)):
                         conditions += self._close(field, axis, side, count, lines)
         return tuple(conditions), tuple(unbounded)
+
+    def _follows_others(self, field: Field, axis: Axis) -> bool:
+        """Whether it moves with a flow whose ends the text has settled, as a gas's energy does between two walls."""
+        if not axis.bounds or self._order(field, axis) != 1:
+            return False
+        flows = [other for other in self.fields if other is not field and self._order(other, axis) == 1]
+        has_ends = any(all(self._lines_at(other, axis, side) for side in (0, 1)) for other in flows)
+        return has_ends and len(sampled_signs(self._leading_at(field, axis, 0, 1), self.axes, self.unknowns)) > 1
+
+    def _momentum(self, axis: Axis) -> str | None:
+        """The field that is another's whole flux, in a system of first order. A wall stops that one alone."""
+        for field in (field for field in self.fields if derivative_order(field.rate, field.name, axis.name) < 1):
+            flux = total_flux(field.rate, field.name, axis.symbol)
+            jets = list(flux.atoms(Jet)) if flux is not None else []
+            if len(jets) == 1 and not jets[0].along and at_zero(flux, jets) == 0 and self._order(field, axis) == 1:
+                return jets[0].field
+        return None
 
     def _open(self, field: Field) -> Tree:
         """What holds at infinity where the text says nothing."""
@@ -86,6 +105,8 @@ class Boundaries:
 
     def _concerns(self, line: Tree, field: Field, axis: Axis) -> bool:
         source, names = self.evaluate.source, [entry.name for entry in self.fields]
+        if line.data == "no_flux" and (momentum := self._momentum(axis)) and self._order(field, axis) == 1:
+            return field.name == momentum
         if line.data in ("no_flux", "open"):
             return derivative_order(field.rate, field.name, axis.name) > 0
         if line.data == "measured":
@@ -98,14 +119,20 @@ class Boundaries:
             orders = {name: derivative_order(value, name, axis.name) for name in names}
             if max(orders.values()) >= 0:
                 text = source.excerpt(part)
-                return field.name == max(names, key=lambda name: (orders[name], -text.find(name)))
+                # In p*V_x + p_x, V only carries p.
+                factors = {name: coefficient(value, name, axis.name, max(orders[name], 0)) for name in names}
+                carries = {name: any(jet.field != name for jet in factors[name].atoms(Jet)) for name in names}
+                return field.name == max(
+                    names, key=lambda name: (orders[name], not (orders[name] and carries[name]), -text.find(name))
+                )
         raise source.error(line, "this boundary condition holds no field", "write one such as u = 0 on boundary")
 
     def _order(self, field: Field, axis: Axis) -> int:
         return max(0, *(derivative_order(other.rate, field.name, axis.name) for other in self.fields))
 
     def _leading_at(self, field: Field, axis: Axis, side: int, order: int) -> sp.Expr:
-        return coefficient(field.rate, field.name, axis.name, order).subs(
+        rate = field.balance.supply if field.balance else field.rate
+        return coefficient(rate, field.name, axis.name, order).subs(
             axis.symbol, sp.nsimplify(axis.ends[side], rational=True)
         )
 
@@ -128,7 +155,12 @@ class Boundaries:
                 signs = sampled_signs(leading, self.axes, self.unknowns)
                 inflow = (2 * side - 1) * (-1) ** (order // 2 + self.backward)
                 is_stated = stated[side] > order // 2 and lines[side][-1].data != "open"
-                if signs == {inflow} or (len(signs) > 1 and is_stated and (order == 1 or sum(needs) < order)):
+                is_wall = order == 1 == len(self.fields) and any(line.data == "no_flux" for line in lines[side])
+                if (
+                    signs == {inflow}
+                    or is_wall
+                    or (len(signs) > 1 and is_stated and (order == 1 or sum(needs) < order))
+                ):
                     needs[side] += 1
         if order % 2 and not any(lines):
             needs[0] = max(needs[0], 1)
@@ -238,6 +270,8 @@ class Boundaries:
             elif count > 1:
                 slopes = [self._jet(field, axis, k + 1) for k in range(count)]
             return [Condition(*place, "open", slope, span) for slope in slopes]
+        if field.name == self._momentum(axis):
+            return [Condition(*place, "no flux", self._jet(field, axis, 0), span)]
         flux = total_flux(field.balance.supply if field.balance else field.rate, field.name, axis.symbol)
         if flux is None:
             hint = f"write the equation as (flux)_{axis.name}, or state the slope: dn({field.name}) = 0 on boundary"

@@ -8,6 +8,7 @@ import sympy as sp
 from lark import Tree
 
 from pdedsl.language.calculus import TIME, Jet, at_zero
+from pdedsl.language.capacities import amount_of
 from pdedsl.language.expressions import Evaluator
 from pdedsl.language.family import Balance
 from pdedsl.language.posedness import sampled_signs
@@ -19,13 +20,14 @@ _ROUNDED = 0.01
 def balance_of(evaluate: Evaluator, line: Tree, field: str, first_order: Collection[str]) -> Balance | None:
     """None unless the time derivatives add up to that of one amount, nonlinear in the `first_order` fields."""
     residual, amounts = evaluate.with_amounts(line)
-    if not amounts:
-        return None
     amounts |= {jet: Jet.of(jet.field) for jet in residual.atoms(Jet) if jet.along == ("t",)}
-    factors = {change: -residual.diff(change) for change in amounts}
-    if any(factor.has(Jet, TIME, *amounts) for factor in factors.values()):
-        return None
-    amount = sp.Add(*[factors[change] * amounts[change] for change in amounts])
+    amount = sp.S.Zero
+    for change, stored in amounts.items():
+        factor = -residual.diff(change)
+        part = amount_of(factor, stored) if factor.has(Jet) and isinstance(stored, Jet) else factor * stored
+        if part is None or factor.has(TIME, *amounts) or (factor.has(Jet) and not isinstance(stored, Jet)):
+            return None
+        amount += part
     supply, fields = at_zero(residual, amounts), amount.atoms(Jet)
     if any(jet.field not in first_order for jet in fields) or any("t" in jet.along for jet in supply.atoms(Jet)):
         return None

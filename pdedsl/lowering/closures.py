@@ -16,6 +16,7 @@ from pdedsl.language.family import Condition
 from pdedsl.lowering.differences import Differences
 from pdedsl.lowering.stencils import HALF, Geometry, Local, Tap, place, shifted, weights
 from pdedsl.lowering.system import System
+from pdedsl.lowering.transport import reflections
 
 NEWTON_STEPS = 8
 Assignments = tuple[tuple[sp.Symbol, sp.Expr], ...]
@@ -78,6 +79,7 @@ def close_end(system: System, differences: Differences, axis: int, side: int, gh
     name = system.axes[axis].name
     here = [c for c in system.conditions if (c.axis, c.side) == (name, side)]
     polynomials: dict[str, _Polynomial] = {}
+    mirrored_by = reflections(system, axis, side) if upwind else {}
     guess, fills, pinned, depth = [], [], [], 0
     for number, state in enumerate(system.states):
         own = [condition for condition in here if condition.field == state.name]
@@ -90,7 +92,15 @@ def close_end(system: System, differences: Differences, axis: int, side: int, gh
         values = [*unknown, *(tap(state.name, k) for k in nodes[len(own) :])]
         polynomial = polynomials[state.name] = _Polynomial(tuple(map(sp.Integer, nodes)), tuple(values))
         guess += [(symbol, tap(state.name, first)) for symbol in unknown]
-        if upwind and not own and order == 1 and (not state.algebraic or upwind == 1):
+        if sign := mirrored_by.get(state.name):
+            # Twice the value on the wall, which for cells is the sum of the first ghost and the first node.
+            twice = (polynomial.at(-sp.S.One) + tap(state.name, 0) if centred else 2 * polynomial.at(sp.S.Zero)) * int(
+                sign < 0
+            )
+            fills += [(tap(state.name, 0), polynomial.at(sp.S.Zero))] * first
+            fills += [(tap(state.name, -k), twice + sign * tap(state.name, k - centred)) for k in range(1, ghosts + 1)]
+            inner = max(inner, ghosts + 1)
+        elif upwind and not own and order == 1 and (not state.algebraic or upwind == 1):
             slope = _outflow_slope(*(tap(state.name, k) for k in range(3))) if upwind > 1 else 0
             fills += [(tap(state.name, -k), tap(state.name, 0) + k * slope) for k in range(1, ghosts + 1)]
             inner = 3
@@ -103,11 +113,16 @@ def close_end(system: System, differences: Differences, axis: int, side: int, gh
         jets = condition.residual.atoms(Jet)
         spacing = inward * Geometry.of("spacing", axis)
         end = Geometry.of("high" if side else "low", axis) + (position + HALF * centred) * spacing
+        beside = Geometry.of("high" if side else "low", axis) + spacing / 2
         if axis in differences.graded:
+            beside = place(axis, beside)
             end, spacing = place(axis, end), place(axis, end + spacing / 2) - place(axis, end - spacing / 2)
         values = {jet: local[jet.field].at(position, len(jet.along)) / spacing ** len(jet.along) for jet in jets}
         others = {system.axes[k].symbol: place(k, system.axes[k].symbol) for k in differences.graded}
-        return condition.residual.xreplace(values | others | {system.axes[axis].symbol: end})
+        # A layer that ends on the boundary is still the material there.
+        materials = {test for state in system.states for test in state.rate.atoms(sp.Rel) if not test.has(Jet)}
+        inside = {test: test.xreplace(others | {system.axes[axis].symbol: beside}) for test in materials}
+        return condition.residual.xreplace(values | inside | others | {system.axes[axis].symbol: end})
 
     def discretise(condition: Condition) -> sp.Expr:
         is_flux = condition.kind == "no flux" and all(len(jet.along) < 2 for jet in condition.residual.atoms(Jet))

@@ -61,6 +61,12 @@ class Differences:
             return Geometry.of("spacing", axis)
         return self.position(axis, shifted(offset, axis, HALF)) - self.position(axis, shifted(offset, axis, -HALF))
 
+    def past_end(self, axis: int, face: Offset, side: int) -> sp.Expr:
+        """Positive on the face at that end, or beyond it."""
+        spacing = Geometry.of("spacing", axis)
+        position = self.axes[axis].symbol + face[axis] * spacing
+        return (position - Geometry.of("high", axis) if side else Geometry.of("low", axis) - position) + spacing / 4
+
     def _is_rough(self, node: sp.Basic) -> bool:
         """Whether it is a rough function, or a conductivity made from one, as 1 + 17*mask."""
         is_whole = isinstance(node, Apply) or not (node.has(Jet, sp.Dummy) or node.is_Mul)
@@ -114,9 +120,20 @@ class Differences:
         no = self.at(rest, offset, 0 if harmonic and rest.is_Piecewise else None, known)
         if condition.has(Jet, sp.Dummy) or not condition.has(*(axis.symbol for axis in self.axes)):
             return sp.Piecewise((yes, self.at(condition, offset, None, known)), (no, True))
-        share = self._share(condition, offset)
+        share = self._share(condition, offset).xreplace(self._kept_inside(offset))
         mixed = _in_series(share, yes, no) if harmonic else share * yes + (1 - share) * no
         return sp.Piecewise((yes, share >= 1), (no, share <= 0), (mixed, True), evaluate=False)
+
+    def _kept_inside(self, face: Offset) -> dict[sp.Symbol, sp.Expr]:
+        """Moves a face on the boundary to the cell beside it, as what a formula says beyond the end is no material."""
+        moved = {}
+        for k, axis in enumerate(self.axes):
+            if not axis.periodic and not face[k].is_Integer:
+                spacing = Geometry.of("spacing", k)
+                low, high = (Geometry.of(end, k) - face[k] * spacing for end in ("low", "high"))
+                inside = sp.Min(axis.symbol, high - spacing / 2, evaluate=False)
+                moved[axis.symbol] = sp.Max(inside, low + spacing / 2, evaluate=False)
+        return moved
 
     def _share(self, condition: sp.Basic, offset: Offset) -> sp.Expr:
         """Of the cell in which the condition holds. It may pass 0 and 1."""

@@ -11,9 +11,9 @@ from pdedsl.language.calculus import TIME, Jet, at_zero, without_deltas
 from pdedsl.lowering.closures import Closure, close_end
 from pdedsl.lowering.differences import Differences
 from pdedsl.lowering.radial import as_flux_form
-from pdedsl.lowering.stencils import TINY, Tap, rebuilt
+from pdedsl.lowering.seepage import divergence, seeping_terms, stated_fluxes, without_seepage
+from pdedsl.lowering.stencils import TINY, Size, Tap, rebuilt
 from pdedsl.lowering.system import State, System, as_real
-from pdedsl.lowering.transport import size_of
 from pdedsl.lowering.upwind import upwinding, with_level_walls
 
 
@@ -48,17 +48,27 @@ def discretise(
         states = [replace(state, rate=as_flux_form(state.rate, state.name, radius)) for state in system.states]
         system = replace(system, states=tuple(states))
     differences, origin = Differences(system.axes, max(accuracy, 2), rough, graded), (sp.S.Zero,) * len(system.axes)
-    rates = [differences.at(clamp_powers(state.rate), origin) for state in system.states]
+    rest = without_seepage(system)
+    rates = [differences.at(clamp_powers(state.rate), origin) for state in rest.states]
     if upwind:
-        changes = [upwinding(system, state, differences, limited=accuracy > 1) for state in system.states]
+        changes = [upwinding(rest, state, differences, limited=accuracy > 1) for state in rest.states]
         rates = [_guarded(rate + change) for rate, change in zip(rates, changes, strict=True)]
+    for k, state in enumerate(system.states):
+        for factor, flux in seeping_terms(system, state):
+            rates[k] += differences.at(factor, origin) * divergence(system, state, clamp_powers(flux), differences)
     taps = set().union(*(rate.atoms(Tap) for rate in rates))
     least = differences.accuracy // 2
     ghosts = tuple(max([least, *(abs(tap.offset[k]) for tap in taps)]) for k in range(len(system.axes)))
     ghosts = (*ghosts[:-1], ghosts[-1] + spare)
+    closed = replace(system, conditions=tuple(c for c in system.conditions if c not in stated_fluxes(system)))
     closures = [
         close_end(
-            with_level_walls(system) if upwind else system, differences, k, side, ghosts[k], accuracy if upwind else 0
+            with_level_walls(closed, rest) if upwind else closed,
+            differences,
+            k,
+            side,
+            ghosts[k],
+            accuracy if upwind else 0,
         )
         for k, axis in enumerate(system.axes)
         if not axis.periodic
@@ -95,7 +105,8 @@ def _amount(state: State) -> sp.Expr:
 def _is_root(node: sp.Basic) -> bool:
     if not node.is_Pow or node.exp.is_integer or node.exp.is_negative:
         return False
-    return node.base.has(Jet, Tap) and node.base.is_real and not node.base.is_nonnegative
+    is_real = node.base.is_real or (not node.base.has(sp.I) and all(jet.is_real for jet in node.base.atoms(Jet)))
+    return node.base.has(Jet, Tap) and is_real and not node.base.is_nonnegative
 
 
 def clamp_powers(formula: sp.Expr) -> sp.Expr:
@@ -113,6 +124,6 @@ def _guarded(node: sp.Basic) -> sp.Basic:
         if at_zero(node.base, node.base.atoms(Tap)) != 0:
             return node
         inverse = node.base / (node.base**2 + TINY)
-        return (inverse if node.exp.is_integer else size_of(inverse)) ** -node.exp
-    is_safe = node.exp.is_integer or isinstance(node.base, sp.Max | sp.Abs)
+        return (inverse if node.exp.is_integer else Size(inverse)) ** -node.exp
+    is_safe = node.exp.is_integer or isinstance(node.base, sp.Max | sp.Abs | Size)
     return node if is_safe else sp.Max(node.base, 0, evaluate=False) ** node.exp

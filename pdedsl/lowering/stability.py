@@ -32,8 +32,11 @@ def linearise(system: System) -> tuple[Coupling, ...]:
         for jet in sorted(rate.atoms(Jet), key=str):
             orders = tuple(jet.along.count(axis.name) for axis in system.axes)
             value = without_deltas(rate.diff(jet))
-            # Curvatures of a rough state say little about stability, and cost the most to estimate.
-            value = at_zero(value, [other for other in value.atoms(Jet) if len(other.along) > 1])
+            # A rough state's curvatures say little about stability, and without diffusion nor do its slopes.
+            value = at_zero(
+                value,
+                [other for other in value.atoms(Jet) if len(other.along) > (system.highest_order > 1 or any(orders))],
+            )
             if value != 0:
                 couplings.append(Coupling(row, system.parts.index(jet.field), orders, value, state.algebraic))
     return tuple(couplings)

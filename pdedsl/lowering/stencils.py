@@ -52,6 +52,22 @@ def place(axis: int, even: sp.Expr) -> Apply:
     return Apply.of(place_name(axis), [even])
 
 
+class Size(sp.Function):
+    """The absolute value of a real number. SymPy's own would look for an imaginary part, and differentiate that too."""
+
+    is_real = is_nonnegative = True
+
+    @classmethod
+    def eval(cls, value: sp.Expr) -> sp.Expr | None:
+        return abs(value) if value.is_number else None
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        return 2 * step(self.args[0]) - 1
+
+    def _eval_evalf(self, precision: int) -> None:
+        return None
+
+
 def step(value: sp.Expr) -> sp.Expr:
     """1 where the value is positive, and else 0. Unlike a choice, it may stand inside another choice's condition."""
     return sp.Integer(bool(value > 0)) if value.is_number else sp.Heaviside(value, evaluate=False)

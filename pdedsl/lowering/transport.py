@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 import sympy as sp
@@ -12,7 +12,8 @@ import sympy as sp
 from pdedsl.language.calculus import Diff, Jet, additive_terms, as_divergence, at_zero, pointwise, without_deltas
 from pdedsl.language.family import Condition
 from pdedsl.language.posedness import coefficient, sampled_signs
-from pdedsl.lowering.system import State, System
+from pdedsl.lowering.stencils import Size
+from pdedsl.lowering.system import State, System, as_real
 
 
 @dataclass(frozen=True)
@@ -58,12 +59,7 @@ class Wave:
         matrix = sp.Matrix([[t.weight * t.response(name) for name in self.members] for t in self.members.values()])
         count = len(self.members)
         mean = matrix.trace() / count
-        return size_of(mean) + sp.sqrt((count - 1) * size_of((matrix * matrix).trace() / count - mean**2))
-
-
-def size_of(value: sp.Expr) -> sp.Expr:
-    """The absolute value, without SymPy's search for a real and an imaginary part."""
-    return abs(value) if value.is_number else sp.Abs(value, evaluate=False)
+        return Size(mean) + sp.sqrt((count - 1) * Size((matrix * matrix).trace() / count - mean**2))
 
 
 @lru_cache(maxsize=128)
@@ -87,12 +83,52 @@ def waves_along(system: System, axis: int) -> tuple[Wave, ...]:
 def is_sealed(system: System, condition: Condition) -> bool:
     """Whether it says that a carried state's whole flux is zero, at the face of a cell."""
     axis = [entry.name for entry in system.axes].index(condition.axis)
-    own = next((w.members[condition.field] for w in waves_along(system, axis) if condition.field in w.members), None)
-    if own is None or own.drift or not system.axes[axis].centred:
+    wave = next((wave for wave in waves_along(system, axis) if condition.field in wave.members), None)
+    if wave is None or (own := wave.members[condition.field]).drift or not system.axes[axis].centred:
         return False
     slope = Jet.of(condition.field, [condition.axis])
     factor = condition.residual.diff(slope)
+    if own.diffusivity == 0:
+        return condition.kind == "no flux" and len(wave.members) == 1
     return factor != 0 and sp.expand(at_zero(condition.residual, [slope]) * own.diffusivity - factor * own.flux) == 0
+
+
+@lru_cache(maxsize=256)
+def reflections(system: System, axis: int, side: int) -> dict[str, int]:
+    """At a wall, where some of a wave's members have stated values and the others none: -1 for each of the first, which
+    are mirrored about their values, and 1 for the others. Only so does the wall let through just what is stated.
+    """
+    here = [c for c in system.conditions if (c.axis, c.side) == (system.axes[axis].name, side)]
+    signs: dict[str, int] = {}
+    for wave in waves_along(system, axis):
+        own = [c for c in here if c.field in wave.members]
+        held = {c.field for c in own if c.residual.atoms(Jet) == {Jet.of(c.field)}}
+        free = [name for name in wave.members if name not in held]
+        is_wall = 0 < len(held) == len(own) and all(system.order(name, system.axes[axis].name) == 1 for name in free)
+        if is_wall and free and not (wave.density and wave.density[0] in held):
+            signs |= {name: -1 if name in held else 1 for name in wave.members}
+    return signs
+
+
+@lru_cache(maxsize=64)
+def bare_densities(system: System) -> tuple[str, ...]:
+    """The states that fluxes divide by as they are."""
+    found = [wave.density for axis in range(len(system.axes)) for wave in waves_along(system, axis)]
+    return tuple(sorted({name for name, divisor in filter(None, found) if divisor.is_Symbol}))
+
+
+@lru_cache(maxsize=64)
+def with_floor(system: System, floor: float) -> System:
+    """Dividing by at least `floor`. Rounding would give the film ahead of a front into nothing any speed."""
+    densities = list(map(Jet.of, bare_densities(as_real(system)))) if floor else []
+
+    def floored(rate: sp.Expr) -> sp.Expr:
+        divisions = [power for power in rate.atoms(sp.Pow) if power.base in densities and power.exp.is_negative]
+        return rate.xreplace({p: sp.Max(p.base, sp.Float(floor), evaluate=False) ** p.exp for p in divisions})
+
+    return (
+        replace(system, states=tuple(replace(s, rate=floored(s.rate)) for s in system.states)) if densities else system
+    )
 
 
 def _transport(system: System, state: State, axis: int, carried: list[str]) -> Transport:

@@ -13,11 +13,11 @@ from functools import cached_property
 
 import sympy as sp
 
-from pdedsl.language.calculus import Jet
+from pdedsl.language.calculus import Jet, has_derivative
 from pdedsl.lowering.differences import Differences
-from pdedsl.lowering.stencils import HALF, TINY, Geometry, Offset, Tap, shifted, step
+from pdedsl.lowering.stencils import HALF, TINY, Offset, Size, Tap, shifted, step
 from pdedsl.lowering.system import State, System
-from pdedsl.lowering.transport import Transport, Wave, is_sealed, size_of, waves_along
+from pdedsl.lowering.transport import Transport, Wave, is_sealed, reflections, waves_along
 
 States = Mapping[str, sp.Expr]
 
@@ -37,13 +37,13 @@ def upwinding(system: System, state: State, differences: Differences, limited: b
     return total
 
 
-def with_level_walls(system: System) -> System:
+def with_level_walls(system: System, upwinded: System) -> System:
     """With a zero slope at each sealed wall, where `upwinding` takes the carried flux away instead.
 
     No ghost could cancel that flux at a cell Péclet number of 2, and above it the ghost would change its sign.
     """
     conditions = [
-        replace(c, residual=Jet.of(c.field, [c.axis])) if is_sealed(system, c) else c for c in system.conditions
+        replace(c, residual=Jet.of(c.field, [c.axis])) if is_sealed(upwinded, c) else c for c in system.conditions
     ]
     return replace(system, conditions=tuple(conditions))
 
@@ -53,7 +53,7 @@ def _largest(values: list[sp.Expr]) -> sp.Expr:
 
 
 def _van_leer(behind: sp.Expr, ahead: sp.Expr) -> sp.Expr:
-    return (behind * size_of(ahead) + size_of(behind) * ahead) / (size_of(behind) + size_of(ahead) + TINY)
+    return (behind * Size(ahead) + Size(behind) * ahead) / (Size(behind) + Size(ahead) + TINY)
 
 
 def _minmod(behind: sp.Expr, ahead: sp.Expr) -> sp.Expr:
@@ -97,10 +97,13 @@ class _Face:
             limiter = _van_leer if self.wave.is_convex else _minmod
             near, far, across = (self._per_density(states, -1) for states in (near, far, across))
             return self._per_density({n: near[n] + limiter(near[n] - far[n], across[n] - near[n]) / 2 for n in near}, 1)
-        if self.system.axes[self.axis].periodic:
+        if self.system.axes[self.axis].periodic or self.state.name in reflections(self.system, self.axis, side):
             return near
         # A ghost is no state of the medium, but the value on the boundary is.
-        return {n: near[n] + step(self._past_end(side)) * (self.middle[n] - near[n]) for n in near}
+        return {
+            n: near[n] + step(self.differences.past_end(self.axis, self.offset, side)) * (self.middle[n] - near[n])
+            for n in near
+        }
 
     def _per_density(self, states: States, power: int) -> States:
         """Slopes are limited in velocities and the like, as those of momenta would give a thin layer any speed."""
@@ -109,14 +112,6 @@ class _Face:
         name, formula = self.wave.density
         density = formula.xreplace({Jet.of(name): states[name]})
         return {n: value if n == name else value * density**power for n, value in states.items()}
-
-    def _past_end(self, side: int) -> sp.Expr:
-        """Positive on the face at that end, or beyond it."""
-        spacing = Geometry.of("spacing", self.axis)
-        position = self.system.axes[self.axis].symbol + self.offset[self.axis] * spacing
-        if side:
-            return position - Geometry.of("high", self.axis) + spacing / 4
-        return Geometry.of("low", self.axis) + spacing / 4 - position
 
     def value(self, formula: sp.Expr, states: States) -> sp.Expr:
         """On the face, with the wave's members at these values."""
@@ -129,9 +124,13 @@ class _Face:
         upwind = self._rusanov() if len(self.wave.members) > 1 else self._godunov() + self._drift()
         name = self.system.axes[self.axis].name
         closed = [
-            (-self.value(self.own.flux, self.middle) * int(is_sealed(self.system, c)), self._past_end(c.side) > 0)
+            (
+                -self.value(self.own.flux, self.middle) * int(is_sealed(self.system, c)),
+                self.differences.past_end(self.axis, self.offset, c.side) > 0,
+            )
             for c in self.system.conditions
-            if (c.field, c.axis) == (self.state.name, name) and any(jet.along for jet in c.residual.atoms(Jet))
+            if (c.field, c.axis) == (self.state.name, name)
+            and (has_derivative(c.residual) or is_sealed(self.system, c))
         ]
         return (
             sp.Piecewise(*closed, (self._share() * upwind, True), evaluate=False) if closed else self._share() * upwind
@@ -145,14 +144,20 @@ class _Face:
         """In the units of the flux."""
         if len(self.wave.members) > 1:
             return self._fastest(self.wave.speed, list(self.sides)) / self.value(self.own.weight, self.middle)
-        return self._fastest(size_of(self.own.response(self.state.name)), [*self.sides, self.middle])
+        own, states = Jet.of(self.state.name), [self.node(0), self.middle, self.node(1)]
+        slope, drift = self.own.flux.diff(own), self.own.drift.get(self.state.name, 0)
+        if not slope.has(own):
+            return self._fastest(Size(slope + drift), [*self.sides, self.middle])
+        # Secants change smoothly even where the flux has a kink or a cusp, as a soil's conductivity has at saturation.
+        left, centre, right = (self.value(self.own.flux, these) for these in states)
+        across = Size(states[2][self.state.name] - states[0][self.state.name])
+        secant = 2 * _largest([Size(centre - left), Size(right - centre)]) / (across + TINY)
+        return secant + self._fastest(Size(sp.sympify(drift)), states)
 
     def _share(self) -> sp.Expr:
         if self.own.diffusivity == 0:
             return sp.S.One
-        diffusion = size_of(self.value(self.own.diffusivity, self.middle)) / self.differences.width(
-            self.axis, self.offset
-        )
+        diffusion = Size(self.value(self.own.diffusivity, self.middle)) / self.differences.width(self.axis, self.offset)
         return sp.Max(1 - 2 * diffusion / (self._speed + TINY), 0, evaluate=False)
 
     @cached_property
@@ -168,7 +173,7 @@ class _Face:
         flux, own = self.own.flux, Jet.of(self.state.name)
         left, right, centred = (self.value(flux, states) for states in (*self.sides, self.middle))
         if not flux.diff(own).has(own):
-            return (left + right) / 2 - centred + size_of(self.value(flux.diff(own), self.middle)) * self._jump / 2
+            return (left + right) / 2 - centred + Size(self.value(flux.diff(own), self.middle)) * self._jump / 2
         between = self.value(flux, {n: (self.sides[0][n] + self.sides[1][n]) / 2 for n in self.middle})
         most, least = (extreme(left, between, right, evaluate=False) for extreme in (sp.Max, sp.Min))
         return least + step(self._jump) * (most - least) - centred
@@ -178,7 +183,7 @@ class _Face:
         if drift is None:
             return sp.S.Zero
         states = [*self.sides, self.middle]
-        return self._reconstruction() + self._fastest(size_of(drift), states) * self._jump / 2 + self._path(drift)
+        return self._reconstruction() + self._fastest(Size(drift), states) * self._jump / 2 + self._path(drift)
 
     def _path(self, drift: sp.Expr) -> sp.Expr:
         """Makes g(u)*u_x the slope of its integral, by Simpson's rule, so that a shock moves at the right speed."""

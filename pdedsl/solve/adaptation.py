@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from pdedsl.language.family import Axis
-from pdedsl.solve.grading import Grading, Gradings
+from pdedsl.solve.grading import NO_LENGTHS, Grading, Gradings, Lengths
 from pdedsl.solve.grid import Grid
-from pdedsl.solve.spots import Spot, Spots, widest_span
+from pdedsl.solve.spots import Spots, widest_span
 
 # By number of axes: the fewest nodes of a rough solve, and the most.
 _PILOT_COUNT = {1: (48, 512), 2: (16, 64), 3: (12, 24)}
@@ -51,11 +51,9 @@ class Adaptation:
 
     def from_solves(self, look: Look, at_least: tuple[int, ...] = ()) -> Adapted:
         """A rough solve has `at_least` so many nodes as its start needs."""
-        adapted, (fewest, most) = self.from_formulas(), _PILOT_COUNT[len(self.axes)]
+        adapted = self.from_formulas()
         for _ in range(_MOST_ROUNDS):
-            counts = np.max([adapted.fewest, at_least or adapted.fewest], axis=0).clip(fewest, most).tolist()
-            counts = [min(axis.count or n, n) for axis, n in zip(self.axes, counts, strict=True)]
-            grid = Grid(self.axes, tuple(counts), adapted.gradings)
+            grid = Grid(self.axes, self._pilot_counts(adapted, at_least), adapted.gradings)
             lines = [_with_ends(grid, k) for k in range(len(self.axes))]
             if (values := look(grid, lines)) is None:
                 break
@@ -65,46 +63,53 @@ class Adaptation:
             along = [np.moveaxis(values, 2 + k, -1).reshape(-1, len(line)) for k, line in enumerate(lines)]
             wanted = [self._grading(k, self._asked(k, line, along[k])) for k, line in enumerate(lines)]
             adapted = self._decided(wanted, [self._span(k, line, along[k], _VISIBLE) for k, line in enumerate(lines)])
-            if all(_serves(grid, k, grading) for k, grading in enumerate(adapted.gradings)):
+            is_fine_enough = (np.array(self._pilot_counts(adapted, at_least)) < 1.25 * np.array(grid.counts)).all()
+            if is_fine_enough and all(_serves(grid, k, grading) for k, grading in enumerate(adapted.gradings)):
                 reached = [self._span(k, line, along[k], _REACHED) for k, line in enumerate(lines)]
                 return self._decided([self._cut(k, g, reached[k]) for k, g in enumerate(wanted)], adapted.active)
         return adapted
 
-    def _grading(self, k: int, more: Sequence[Spot]) -> Grading | None:
-        axis, spots = self.axes[k], [*self.spots[k], *more]
-        if axis.count or not spots:
-            return None
-        places, lengths = np.array(spots).T
-        # Cells must stay apart in floating point.
-        lengths = np.maximum(lengths, 1e-10 * abs(places))
-        return Grading.resolving(*widest_span(axis), places, lengths, axis.periodic)
+    def _pilot_counts(self, adapted: Adapted, at_least: tuple[int, ...]) -> tuple[int, ...]:
+        """A graded axis gets more nodes than the last solve could ask for, as that smeared what it did not resolve."""
+        wanted = [n * (2 if grading else 1) for n, grading in zip(adapted.fewest, adapted.gradings, strict=True)]
+        counts = np.max([wanted, at_least or wanted], axis=0).clip(*_PILOT_COUNT[len(self.axes)]).tolist()
+        return tuple(min(axis.count or n, n) for axis, n in zip(self.axes, counts, strict=True))
 
-    def _sensors(self, k: int) -> list[Spot]:
+    def _grading(self, k: int, profile: Lengths) -> Grading | None:
+        axis, spots = self.axes[k], np.reshape(self.spots[k], (-1, 2)).T
+        if axis.count or not (spots.size or profile.size):
+            return None
+        # Cells must stay apart in floating point.
+        spots, profile = (np.array([at, np.maximum(lengths, 1e-10 * abs(at))]) for at, lengths in (spots, profile))
+        return Grading.resolving(widest_span(axis), spots, profile, axis.periodic)
+
+    def _sensors(self, k: int) -> Lengths:
         """People measure where things happen, which is all that is known before a solve."""
         axis, low, high = self.axes[k], self.points[:, k].min(), self.points[:, k].max()
         nearest = min(axis.ends, key=lambda end: abs(end - (low + high) / 2))
         low, high = axis.ends if axis.is_unbounded else (min(low, nearest), max(high, nearest))
         if low == high or (not axis.is_unbounded and high - low > (axis.ends[1] - axis.ends[0]) / 8):
-            return []
-        return [Spot(place, (high - low) / 3) for place in np.linspace(low, high, 5)]
+            return NO_LENGTHS
+        return np.array([[low, high], [(high - low) / 3] * 2])
 
-    def _asked(self, k: int, line: np.ndarray, rows: np.ndarray) -> list[Spot]:
+    def _asked(self, k: int, line: np.ndarray, rows: np.ndarray) -> Lengths:
         """Over the length 1/sqrt(curvature), a state bends by as much as its whole range."""
         axis, gaps = self.axes[k], np.diff(line)
         if axis.count:
-            return []
+            return NO_LENGTHS
         if not self.follows_curvature:
             low, high = self._span(k, line, rows, _VISIBLE)
-            return [Spot(at, (high - low) / 16) for at in np.linspace(low, high, 17)] if axis.is_unbounded else []
+            return np.array([[low, high], [(high - low) / 16] * 2]) if axis.is_unbounded else NO_LENGTHS
         curvature = abs(np.diff(np.diff(rows) / gaps)).max(axis=0) * 2 / (gaps[1:] + gaps[:-1])
         lengths = 1 / np.sqrt(curvature + 1e-300)
         # A layer inside the outermost cell may be much thinner still.
         hides = [lengths[end] < min(3 * gaps[end], lengths[end + 3 * way] / 3) for end, way in ((0, 1), (-1, -1))]
         # A moving front is caught only here and there, so each place takes the least of its neighbours.
         lengths = np.minimum(lengths, np.minimum(np.append(lengths[1:], np.inf), np.append(np.inf, lengths[:-1])))
-        lengths = np.pad(lengths, 1, "edge")
+        logs = np.log(np.pad(lengths, 2, "edge"))
+        lengths = np.exp(np.convolve(logs, [0.25, 0.5, 0.25], "valid"))
         lengths[[0, -1]] /= np.where(hides, 8, 1)
-        return [Spot(*pair) for pair in zip(line[self._near(k, line)], lengths[self._near(k, line)], strict=True)]
+        return np.array([line, lengths])[:, self._near(k, line)]
 
     def _near(self, k: int, line: np.ndarray) -> np.ndarray:
         """What happens at a cut that stands for infinity is of no account."""
@@ -130,7 +135,7 @@ class Adaptation:
         if self.axes[k].window:
             low, high = min(low, self.axes[k].ends[0]), max(high, self.axes[k].ends[1])
         first, last = np.clip([low - _MARGIN * (high - low), high + _MARGIN * (high - low)], *widest_span(self.axes[k]))
-        return Grading.resolving(first, last, grading.places, grading.lengths, False)
+        return Grading.resolving((first, last), NO_LENGTHS, np.array([grading.places, grading.lengths]), False)
 
     def _decided(self, wanted: Sequence[Grading | None], active: Sequence[tuple[float, float]]) -> Adapted:
         gradings, fewest = list[Grading | None](), []

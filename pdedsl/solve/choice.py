@@ -14,10 +14,13 @@ import sympy as sp
 from pdedsl.errors import InputError
 from pdedsl.language.calculus import Diff, Jet, at_zero
 from pdedsl.lowering.closures import is_mirror
+from pdedsl.lowering.poles import saturating_divisors
+from pdedsl.lowering.scheme import as_supplies
+from pdedsl.lowering.seepage import seeping_terms, without_seepage
 from pdedsl.lowering.spectral import spectral_form
 from pdedsl.lowering.stability import is_dissipative, linearise
 from pdedsl.lowering.system import System, as_real
-from pdedsl.lowering.transport import waves_along
+from pdedsl.lowering.transport import bare_densities, waves_along, with_floor
 from pdedsl.solve.devices import CPU, Placement
 from pdedsl.solve.events import Calendar
 from pdedsl.solve.finite import FiniteSolver
@@ -25,7 +28,7 @@ from pdedsl.solve.grading import Gradings
 from pdedsl.solve.grid import Grid
 from pdedsl.solve.parameters import Layout
 from pdedsl.solve.solution import Resolution, Stepper
-from pdedsl.solve.stiffness import Frozen, crossing_rates
+from pdedsl.solve.stiffness import Frozen, crossing_rates, evaluated
 from pdedsl.solve.survey import UNSURVEYED, Survey
 
 SCHEMES = (*get_args(Stepper), "upwind")
@@ -37,7 +40,7 @@ _TRIFLE = 3e6
 _FIRST_ORDER, FALLBACKS = 2, 3
 _WIDEST_BAND = 300
 _PATIENCE = 30_000
-_COURANT = 0.5
+_COURANT = 1.0
 # Centred differences oscillate from a cell Péclet number of 2 on, which round numbers may hit exactly.
 RESOLVED = 2 - 1e-6
 # The cost of solving the steady equations, in evaluations of the rate.
@@ -105,8 +108,9 @@ class Chooser:
         if self.takes_euler_steps and not fallback:
             return resolution if self.step else replace(resolution, step=horizon * min(0.01, 10 * tolerance))
         frozen = self.frozen(grid, parameters, start, times, survey)
+        resolution = replace(resolution, positive=self._positive_divisors(grid, parameters, start, times))
         scheme = None if fallback else self.scheme
-        if fallback:
+        if fallback or self._has_balance:
             upwind = self._carries
         else:
             upwind = scheme == "upwind" or (
@@ -124,14 +128,16 @@ class Chooser:
             return replace(resolution, stepper="exponential")
         is_plain = not (upwind or fallback or survey.is_fragile or grid.graded or any(axis.count for axis in grid.axes))
         accuracy = 4 if is_plain and self.is_smooth() else 1 if fallback == _FIRST_ORDER and upwind else 2
-        resolution = replace(resolution, accuracy=accuracy, upwind=upwind)
+        resolution = replace(resolution, accuracy=accuracy, upwind=upwind, floor=self._floor(start) if upwind else 0.0)
         named = cast(Stepper | None, "bdf" if fallback == FALLBACKS else None if scheme == "upwind" else scheme)
         if self._has_balance and named in (None, "implicit"):
             named = "bdf"
         resolution = replace(resolution, stepper=named or self._cheapest(resolution, frozen, grid, horizon, len(times)))
         if upwind and resolution.stepper == "explicit":
             # A front is never smooth enough for a tight error estimate; the Courant number sets the step instead.
-            crossings = crossing_rates(self.system, self.layout, grid, parameters, start, times)
+            crossings = crossing_rates(
+                with_floor(self.system, resolution.floor), self.layout, grid, parameters, start, times
+            )
             if survey.reached and survey.reached.grid.graded == grid.graded:
                 crossings = np.maximum(crossings, survey.reached.crossings * counts)
             courant = _COURANT / (crossings.sum() + 1e-300)
@@ -164,8 +170,36 @@ class Chooser:
         return any(coupling.value.has(Jet.of(parts[coupling.row])) for coupling in own)
 
     @cached_property
+    def slow_calls(self) -> int:
+        """How many functions in the rates take far longer than a product does."""
+        rates = [state.rate for state in as_supplies(self.system).states]
+        calls = {call for rate in rates for call in rate.atoms(sp.exp, sp.log, sp.tanh, sp.Pow) if call.has(Jet)}
+        return sum(not (call.is_Pow and call.exp.is_Integer) for call in calls)
+
+    @cached_property
+    def has_shocks(self) -> bool:
+        """Whether some wave has no diffusion at all, so that no grid resolves its fronts."""
+        system = as_real(as_supplies(self.system))
+        waves = [wave for axis in range(len(system.axes)) for wave in waves_along(system, axis)]
+        return any(member.diffusivity == 0 for wave in waves for member in wave.members.values())
+
+    def _positive_divisors(
+        self, grid: Grid, parameters: np.ndarray, start: np.ndarray, times: np.ndarray
+    ) -> tuple[sp.Expr, ...]:
+        if not (divisors := saturating_divisors(self.system)):
+            return ()
+        values = next(evaluated(divisors, self.system, self.layout, grid, parameters, start, times))
+        return tuple(divisor for divisor, value in zip(divisors, values, strict=True) if np.all(value > 0))
+
+    def _floor(self, start: np.ndarray) -> float:
+        rows = [self.system.parts.index(name) for name in bare_densities(as_real(as_supplies(self.system)))]
+        return 10.0 ** round(math.log10(abs(start[:, rows]).max() or 1) - 9) if rows else 0.0
+
+    @cached_property
     def _carries(self) -> bool:
-        return any(waves_along(as_real(self.system), axis) for axis in range(len(self.system.axes)))
+        """Whether there is anything to upwind."""
+        system = without_seepage(as_real(as_supplies(self.system)))
+        return any(waves_along(system, axis) for axis in range(len(system.axes)))
 
     def fallback_method(self, fallback: int, failed: Resolution) -> tuple[bool, int, bool] | None:
         """`Resolution.method` of that fallback; None where it would take far longer than the solve that failed."""
@@ -241,7 +275,7 @@ class Chooser:
         system, coordinates = as_real(self.system), [axis.symbol for axis in self.system.axes]
         for state in system.states:
             roots = [p for p in state.rate.atoms(sp.Pow) if p.base.has(Jet) and not p.exp.is_integer]
-            degenerate = any(map(_vanishes, state.rate.atoms(Diff)))
+            degenerate = any(map(_vanishes, state.rate.atoms(Diff))) or seeping_terms(system, state)
             # Near the pole of a factor such as 1/r, order 2 still conserves the flux, and order 4 is far off.
             poles = [p for p in state.rate.atoms(sp.Pow) if p.exp.is_negative and p.base in coordinates]
             if (
@@ -290,8 +324,7 @@ class Chooser:
         if self.system.is_constrained:
             costs["explicit"] *= _STEADY_SOLVE
             return min(costs, key=lambda name: costs[name])
-        slow_calls = sum(len(state.rate.atoms(sp.exp, sp.log, sp.tanh, sp.Pow)) for state in self.system.states)
-        if costs["explicit"] * grid.size * states * (1 + 3 * slow_calls) < _TRIFLE:
+        if costs["explicit"] * grid.size * states * (1 + 3 * self.slow_calls) < _TRIFLE:
             return "explicit"
         # At order 2 the errors of many steps add up, which along one axis a band makes cheap to avoid.
         if len(grid.axes) > 1 and is_dissipative(self.system) and frequency.max() < 0.1 * damping.max():

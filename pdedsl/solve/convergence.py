@@ -11,9 +11,14 @@ _LEAST_ORDER = 0.5
 def relative_difference(values: np.ndarray, other: np.ndarray) -> np.ndarray:
     """For each signal, the largest over its states of the RMS difference over the spread of the values."""
     spread = np.maximum(values.std(axis=2), 1e-6 * abs(values[:, :, :1]).max(axis=2))
-    spread = np.maximum(spread, 1e-6 * spread.max(axis=1, keepdims=True)) + 1e-300
+    largest = spread.max(axis=1, keepdims=True)
+    spread = np.maximum(spread, 1e-6 * largest) + 1e-300
     difference = values - other
-    return (np.sqrt(np.einsum("ijk,ijk->ij", difference, difference) / values.shape[2]) / spread).max(axis=1)
+    sizes = np.sqrt(np.einsum("ijk,ijk->ij", difference, difference) / values.shape[2])
+    # A state that is zero but for the grid's error, as the flow of a lake at rest is, has no spread of its own.
+    if (is_noise := (spread < 1e-2 * largest) & (sizes > spread / 2)).any():
+        spread = np.where(is_noise & (spread < 0.7 * other.std(axis=2)), largest, spread)
+    return (sizes / spread).max(axis=1)
 
 
 class Convergence:

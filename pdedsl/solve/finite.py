@@ -13,9 +13,11 @@ from pdedsl.codegen.kernels import compile_kernels
 from pdedsl.codegen.numba_source import NumbaSource, numba_source
 from pdedsl.errors import InputError
 from pdedsl.language import limits
+from pdedsl.lowering.poles import with_positive
 from pdedsl.lowering.scheme import as_supplies, discretise, storage_scheme
 from pdedsl.lowering.spectral import spectral_form
 from pdedsl.lowering.system import System
+from pdedsl.lowering.transport import with_floor
 from pdedsl.solve.constrained import ConstrainedBlock
 from pdedsl.solve.devices import CPU, Placement
 from pdedsl.solve.euler_steps import march_stably
@@ -61,8 +63,9 @@ class FiniteSolver:
     ) -> None:
         self.system, self.layout, self.resolution, self.placement = system, layout, resolution, placement
         self.calendar, self.grid = calendar, Grid(system.axes, resolution.counts, resolution.gradings)
+        system = with_positive(system, resolution.positive)
         self.spectral = spectral_form(system) if resolution.stepper == "exponential" else None
-        stepped = as_supplies(system) if resolution.stepper == "bdf" else system
+        stepped = with_floor(as_supplies(system) if resolution.stepper == "bdf" else system, resolution.floor)
         discretised = partial(
             discretise, stepped, resolution.accuracy, resolution.upwind, rough, graded=self.grid.graded
         )
@@ -243,7 +246,10 @@ class FiniteSolver:
         magnify = _MAGNIFY.get(resolution.stepper, 1.0) if group and not resolution.upwind else 1.0
         # A method with a past stays stable only if its steps grow gently.
         growth, constrained = 2.0 if resolution.stepper == "bdf" else 5.0, self.system.is_constrained
-        control = Control(resolution.tolerance, float(resolution.step), growth, most_steps, constrained, magnify)
+        may_stall = resolution.stepper == "bdf" and any(state.balance for state in self.system.states)
+        control = Control(
+            resolution.tolerance, float(resolution.step), growth, most_steps, constrained, may_stall, magnify
+        )
         if on_device := self._on_device(signals, group, 30 * len(job.times)):
             for block, part in on_device:
                 workspace = self._workspace(block, part.size, block.states)

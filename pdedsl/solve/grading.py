@@ -10,6 +10,10 @@ import numpy as np
 # Away from a fine spot, the length that a cell must resolve grows by at most this many times the distance.
 _GROWTH = 2.0
 
+# (2, place): ascending places, and a length at each.
+Lengths = np.ndarray
+NO_LENGTHS = np.zeros((2, 0))
+
 
 @dataclass(frozen=True, eq=False)
 class Grading:
@@ -19,18 +23,20 @@ class Grading:
     lengths: np.ndarray
 
     @classmethod
-    def resolving(cls, low: float, high: float, places: np.ndarray, lengths: np.ndarray, periodic: bool) -> Grading:
-        """From `low` to `high`, for a solution that changes over these lengths at these places."""
+    def resolving(cls, span: tuple[float, float], spots: Lengths, profile: Lengths, periodic: bool) -> Grading:
+        """For a solution that changes over some lengths at single `spots`, and over others all along a `profile`."""
+        (low, high), (places, lengths) = span, np.hstack([spots, profile[:, :1], profile[:, -1:]])
         if periodic:
             places, lengths = np.concatenate([places + k * (high - low) for k in (-1, 0, 1)]), np.tile(lengths, 3)
         order = np.argsort(places)
-        places, lengths = places[order], lengths[order]
-        lengths = _limited(places, lengths)
-        # Between two places the lengths rise from both, and meet at a ridge.
+        places, lengths = places[order], _limited(places[order], lengths[order])
+        # Between two spots the lengths rise from both, and meet at a ridge.
         ridges = (places[1:] + places[:-1] + np.diff(lengths) / _GROWTH) / 2
-        at = np.unique(np.concatenate([places, ridges, np.linspace(low, high, 17)]).clip(low, high))
+        at = np.unique(np.concatenate([places, ridges, profile[0], np.linspace(low, high, 17)]).clip(low, high))
         after = np.searchsorted(places, at).clip(0, len(places) - 1)
         found = np.minimum(*(lengths[k] + _GROWTH * abs(at - places[k]) for k in (after, (after - 1).clip(0))))
+        if profile.size:
+            found = _limited(at, np.minimum(found, np.interp(at, profile[0], profile[1], np.inf, np.inf)))
         return cls(at, np.minimum(found, (high - low) / 3))
 
     @cached_property

@@ -26,6 +26,7 @@ from pdedsl.solve.problem import DEFAULT_TOLERANCE, Problem
 from pdedsl.solve.resample import resample
 from pdedsl.solve.splines import Spline
 from pdedsl.solve.starts import formula_on_grid, split_parts
+from pdedsl.solve.steppers.job import OK
 from pdedsl.solve.survey import UNSURVEYED, Survey
 from pdedsl.solve.truth import Truth
 
@@ -172,7 +173,9 @@ def simulate_signals(setup: Setup, tolerance: float = DEFAULT_TOLERANCE, survey:
     system, space = problem.system, [coordinates[name] for name in family.axis_names]
     solved = problem.solve(parameters, starts, sampling, tolerance, tuple(len(c) // 2 for c in space), survey=survey)
     error = float(np.max(solved.error, initial=0, where=np.isfinite(solved.error)))
-    if np.isnan(solved.error).all():
+    if (solved.solution.status != OK).all():
+        error = math.nan
+    elif np.isnan(solved.error).all():
         error = problem.grid_error(solved.resolution, parameters, starts, sampling, solved.solution.values)
     fields = as_fields(system, solved.solution.values.reshape(truth.count, -1, len(sampling.times), *map(len, space)))
     axes = ("signal", "t", *family.axis_names)

@@ -11,6 +11,7 @@ from pdedsl.data.observations import mesh_points
 from pdedsl.language.calculus import Jet
 from pdedsl.lowering.spectral import spectral_form
 from pdedsl.lowering.stability import linearise
+from pdedsl.lowering.transport import with_floor
 from pdedsl.solve.adaptation import Adaptation
 from pdedsl.solve.choice import Chooser
 from pdedsl.solve.grid import Grid, Sampling
@@ -82,7 +83,16 @@ class Pilot(Chooser):
                         for line, n in zip(lines, grid.counts, strict=True)
                     ]
                     own = np.repeat(parameters[good], len(times) - 1, axis=0)
-                    reached.append(Snapshots(self.system, self.layout, grid, own, values[..., *nodes], times))
+                    reached.append(
+                        Snapshots(
+                            with_floor(self.system, resolution.floor),
+                            self.layout,
+                            grid,
+                            own,
+                            values[..., *nodes],
+                            times,
+                        )
+                    )
                     return values
             return None
 
@@ -109,7 +119,7 @@ class Pilot(Chooser):
         count, since = _SNAPSHOTS[len(self.system.axes)], frames[1:] - frames[0]
         chosen = frames[np.linspace(0, len(frames) - 1, count).astype(int)]
         between = frames[0] + np.append(
-            np.linspace(since[0], since[-1], count), np.geomspace(since[0], since[-1], count)
+            since[-1] * np.arange(1, count + 1) / count, np.geomspace(since[0], since[-1], count)
         )
         times = np.union1d(chosen, between.clip(max=frames[-1]))
         return times[np.append(True, np.diff(times) > 1e-3 * (times[1:] - times[0]))]

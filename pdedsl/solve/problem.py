@@ -68,10 +68,11 @@ class _Task:
     tolerance: float
     counts: tuple[int, ...]
     most_steps: int
-    is_repeated: bool
+    effort: float
 
     def most_work(self, resolution: Resolution) -> float:
-        return _MOST_WORK / (20 if self.is_repeated and resolution.upwind else 1)
+        # Along one axis, a shock repays the last doubling least.
+        return self.effort * _MOST_WORK / (2 if resolution.upwind and len(resolution.counts) == 1 else 1)
 
     def of(self, rows: np.ndarray) -> _Task:
         if len(rows) == len(self.parameters):
@@ -100,15 +101,14 @@ class Problem(Pilot):
     def solve(
         self, parameters: np.ndarray, starts: Starts, sampling: Sampling, tolerance: float = DEFAULT_TOLERANCE,
         counts: tuple[int, ...] = (), most_steps: int = limits.STEPS, survey: Survey = UNSURVEYED,
-        is_repeated: bool = False,
+        effort: float = 1.0,
     ) -> Solved:  # fmt: skip
         """Refines until each signal meets the tolerance. A declared grid stays, and its error is not estimated here.
 
-        A `survey` serves the signals whose spots it was made for. Where the solve `is_repeated` many times, a shock
-        is not refined as far.
+        A `survey` serves the signals whose spots it was made for. `effort` scales the limit on work.
         """
         task, everyone = (
-            _Task(parameters, starts, sampling, tolerance, counts, most_steps, is_repeated),
+            _Task(parameters, starts, sampling, tolerance, counts, most_steps, effort),
             np.arange(len(parameters)),
         )
         groups = {(): everyone} if self.grid_is_declared else self.spots(parameters, sampling.times)
@@ -174,6 +174,12 @@ class Problem(Pilot):
             tighter = min(allowed / (2 if refines_step else _tightening(resolution, ratio, order)), expected)
             allowed = min(expected / 2, 3e-3) if is_loosened else max(tighter, task.tolerance / 1000)
             resolution, fine = self._attempt(task, pending, counts, allowed, survey, fallback)
+            # A grid that is too much for the stepper leaves a signal with the last one, whose error is known.
+            if (keeps := (fine.status == STEP_LIMIT) & np.isfinite(convergence.error[pending])).any():
+                fine = Solution(*(array[~keeps] for array in vars(fine).values()))
+                if not len(pending := pending[~keeps]):
+                    resolution = levels[-1][0]
+                    break
             difference = relative_difference(fine.values[:, fields], best.values[as_index(pending)][:, fields])
             if refines_step:
                 convergence.error[pending], coarser = difference, 2 * difference
@@ -189,7 +195,9 @@ class Problem(Pilot):
                 failures[pending] += fine.status != OK
             is_hopeless = failures[pending] > (4 if is_spectral or is_high_order else 2)
             is_hopeless = (is_hopeless & (fine.status != OK)) | (fine.status == STEP_LIMIT)
-            is_affordable = self._work(fine.steps, counts, self.finer(counts)) < task.most_work(resolution)
+            # Behind a front, a grid that is not twice as fine would gain too little for its cost.
+            worthwhile = self.finer(self.finer(counts)) if resolution.upwind else self.finer(counts)
+            is_affordable = self._work(fine.steps, resolution, worthwhile) < task.most_work(resolution)
             # A kink or a jump converges so slowly that a small error is as good as it gets.
             has_stalled = (errors < 3e-3) & (convergence.order[pending] < 1) & (len(levels) > 4 + 4 * is_spectral)
             is_met = (errors <= task.tolerance) & (not is_loosened or self.finer(counts) == counts)
@@ -220,14 +228,18 @@ class Problem(Pilot):
             # Until the grid resolves a smooth solution, the order that it shows says little.
             fall = ratio ** (8 if last.stepper == "exponential" else order if last.upwind else last.accuracy)
             if (error > fall * task.tolerance or has_failed) and self._work(
-                so_far.steps[which], counts, further
+                so_far.steps[which], last, further
             ).max() < task.most_work(last):
                 finer = further
         return finer
 
-    @staticmethod
-    def _work(steps: np.ndarray, counts: tuple[int, ...], finer: tuple[int, ...]) -> np.ndarray:
-        return steps * max(np.divide(finer, counts)) * math.prod(finer)
+    def _work(self, steps: np.ndarray, last: Resolution, finer: tuple[int, ...]) -> np.ndarray:
+        """Of a solve on the finer grid, in node updates of the usual cost."""
+        nanoseconds = 150.0 * self.slow_calls
+        if last.stepper in ("implicit", "bdf"):
+            nanoseconds += (len(self.system.parts) * math.prod(finer) / max(finer) * last.accuracy / 2) ** 2 / 3
+        growth = max(np.divide(finer, last.counts)) ** (2 if last.stepper == "chebyshev" and any(last.gradings) else 1)
+        return steps * growth * math.prod(finer) * max(1, nanoseconds / 150)
 
     def _attempt(
         self, task: _Task, which: np.ndarray, counts: tuple[int, ...], tolerance: float, survey: Survey, fallback: int
@@ -274,17 +286,17 @@ class Problem(Pilot):
             some = np.sort(np.random.default_rng(0).choice(len(sampling.points), _PROBES, replace=False))
             values = values[: len(which)].reshape(len(which), -1, len(sampling.times), len(sampling.points))[..., some]
             values, sampling = values.reshape(*values.shape[:2], -1), Sampling(sampling.times, sampling.points[some])
-        if self._passes_over_spots(resolution, parameters[which], sampling.times):
+        values, (other, factor) = values[: len(which)], self.neighbouring(resolution)
+        found, solver = np.full(values.shape, np.nan), self.solver(other)
+        if not self._passes_over_spots(resolution, parameters[which], sampling.times):
+            found = solver.run(parameters[which], starts(solver.grid, which), sampling).values
+        if np.isnan(found[:, 0, 0]).all() and np.isfinite(values[:, 0, 0]).any():
             axes = tuple(replace(axis, count=None) for axis in self.system.axes)
             free = replace(self, system=replace(self.system, axes=axes), step=None, scheme=None)
-            found, factor = free.solve(parameters[which], starts, sampling, 1e-3).solution.values, 1.0
-        else:
-            other, factor = self.neighbouring(resolution)
-            solver = self.solver(other)
-            found = solver.run(parameters[which], starts(solver.grid, which), sampling).values
-        pair = (found, values[: len(which)]) if factor == 1 else (values[: len(which)], found)
-        difference = relative_difference(*(array[:, fields] for array in pair))
-        return factor * float(np.max(difference, initial=0, where=np.isfinite(difference)))
+            found, factor = free.solve(parameters[which], starts, sampling, 1e-2, effort=0.1).solution.values, 1.0
+        better, worse = (found, values) if factor == 1 else (values, found)
+        difference = relative_difference(better[:, fields], worse[:, fields])
+        return factor * float(np.nanmax(difference)) if np.isfinite(difference).any() else math.nan
 
     def _passes_over_spots(self, resolution: Resolution, parameters: np.ndarray, times: np.ndarray) -> bool:
         """If so, a somewhat finer grid would too, and agree with it."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
+import sympy as sp
 
 from pdedsl.solve.grading import Gradings
 from pdedsl.solve.steppers.job import VALUES
@@ -27,6 +28,10 @@ class Resolution:
     gradings: Gradings = ()
     # How many schemes failed before this one was chosen.
     fallback: int = 0
+    # The least depth or density that a flux divides by.
+    floor: float = 0.0
+    # Divisors that are positive at the start, and that no step may take through zero.
+    positive: tuple[sp.Expr, ...] = ()
 
     @property
     def method(self) -> tuple[bool, int, bool]:

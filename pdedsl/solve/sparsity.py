@@ -28,7 +28,6 @@ class Band(NamedTuple):
     below: int
     width: int
     # Nodes of one colour share no row. column[colour, row] is where in the band that colour lands, or -1.
-    colour_state: np.ndarray
     colour_stops: np.ndarray
     colour_nodes: np.ndarray
     column: np.ndarray
@@ -53,7 +52,7 @@ def find_band(scheme: Scheme, volumes: np.ndarray, inner: np.ndarray, live: np.n
     first = np.minimum.reduceat(matrix.indices, matrix.indptr[:-1]).astype(np.int64)
     last = np.maximum.accumulate(np.maximum.reduceat(matrix.indices, matrix.indptr[:-1])).astype(np.int64)
     below = int((index - first).max())
-    used, sample, colour = np.unique(colour[order], return_index=True, return_inverse=True)
+    used, colour = np.unique(colour[order], return_inverse=True)
     lands = np.full((len(used), len(order)), -1, np.int64)
     lands[colour[column], row] = column - row + below
     by_colour = np.argsort(colour, kind="stable")
@@ -65,7 +64,7 @@ def find_band(scheme: Scheme, volumes: np.ndarray, inner: np.ndarray, live: np.n
     np.maximum.at(reach, first, index)
     floating = np.array([entry.name in scheme.system.floating for entry in scheme.system.states])
     of_rows = (inner[order], rows, state[order], volumes.ravel()[order % volumes.size], mass)
-    colouring = (state[order][sample], stops, inner[order][by_colour], lands)
+    colouring = (stops, inner[order][by_colour], lands)
     return Band(*of_rows, first, last, np.maximum.accumulate(reach), floating, below, width, *colouring)
 
 

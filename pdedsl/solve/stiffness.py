@@ -52,7 +52,7 @@ class Frozen:
         rows, formulas = 1 if pooled else len(state), tuple(coupling.value for coupling in couplings)
         low, steepness = np.full((len(couplings), rows), np.inf), np.zeros((len(grid.axes), rows))
         high = -low
-        for values in _evaluated(formulas, system, layout, grid, parameters, state, times):
+        for values in evaluated(formulas, system, layout, grid, parameters, state, times):
             values = [value * _fineness(grid, c.orders) for c, value in zip(couplings, values, strict=True)]
             for k, value in enumerate(values):
                 value = _by_signal(value, pooled)
@@ -159,7 +159,7 @@ def crossing_rates(
     """For each axis, the most cells that a wave crosses in unit time."""
     axes, speeds = _speeds(system)
     rates = np.zeros(len(grid.axes))
-    for values in _evaluated(speeds, system, layout, grid, parameters, state, times):
+    for values in evaluated(speeds, system, layout, grid, parameters, state, times):
         for axis, speed in zip(axes, values, strict=True):
             scaled = speed * _fineness(grid, tuple(int(k == axis) for k in range(len(rates))))
             rates[axis] = max(rates[axis], _by_signal(scaled, True).max() / grid.spacings[axis])
@@ -172,7 +172,7 @@ def _speeds(system: System) -> tuple[list[int], tuple[sp.Expr, ...]]:
     return [axis for axis, _ in waves], tuple(wave.speed for _, wave in waves)
 
 
-def _evaluated(
+def evaluated(
     formulas: tuple[sp.Expr, ...],
     system: System,
     layout: Layout,

@@ -53,20 +53,26 @@ def _place(equations: Equations, bad: np.ndarray) -> str:
 
 def _require_unique(equations: Equations, inputs: Inputs, chunk: slice) -> None:
     """A constant in the Jacobian's null space, on either side, leaves the level of a field open."""
-    # An uneven state, so that a nonlinear term that is flat at 0 or 1 still shows.
-    state = np.random.default_rng(0).uniform(0.3, 0.7, (1, *equations.shape))
-    state = np.repeat(state, chunk.stop - chunk.start, axis=0)
-    stencil, _ = equations.linearise(state, inputs)
     for k, name in enumerate(equations.parts):
-        level = np.zeros_like(state)
-        level[:, k] = 1
-        rounding = 1e-13 * _largest(stencil.diagonal(k))
-        if any((_largest(side.apply(level)) <= rounding).any() for side in (stencil, stencil.transposed())):
+        # Radiation fixes a level only where the field is large, and a saturating loss only where it is small.
+        if all(_leaves_level_open(equations, inputs, chunk, k, size) for size in (1.0, 1e3, 1e-6)):
             field = next(field for field in equations.family.fields if field.name == name.partition(".")[0])
             axis = next((axis for axis in equations.grid.axes if not axis.periodic), None)
             hint = f"state a value, as in `{field.name} = 0 at {axis.name} = {axis.end(1):g}`, or " if axis else ""
             cause = f"no unique solution: slope, flux or periodic boundaries alone leave the level of {field.name} open"
             raise equations.family.source.error(field.span, cause, f"{hint}add a term in {field.name} itself")
+
+
+def _leaves_level_open(equations: Equations, inputs: Inputs, chunk: slice, k: int, size: float) -> bool:
+    # An uneven state, so that a nonlinear term that is flat at 0 or 1 still shows.
+    state = size * np.random.default_rng(0).uniform(0.3, 0.7, (1, *equations.shape))
+    state = np.repeat(state, chunk.stop - chunk.start, axis=0)
+    stencil, level = equations.linearise(state, inputs)[0], np.zeros_like(state)
+    level[:, k] = 1
+    rounding = 1e-13 * _largest(stencil.diagonal(k))
+    # A state so large that a function of it overflows shows nothing, and one of the usual size then decides.
+    sums = (_largest(side.apply(level)) for side in (stencil, stencil.transposed()))
+    return any(((total <= rounding) | (~np.isfinite(total) & (size != 1))).any() for total in sums)
 
 
 def _largest(values: np.ndarray) -> np.ndarray:

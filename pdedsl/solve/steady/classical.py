@@ -19,7 +19,7 @@ from pdedsl.solve.threads import for_each
 TOLERANCE = 1e-8
 # Rounding allows no less.
 TIGHTEST = 1e-13
-_MOST_STEPS = 60
+_MOST_STEPS = 200
 # Below this many nodes a factorisation is as fast, and needs no compiling.
 _FEWEST_FOR_MULTIGRID = 1200
 
@@ -62,8 +62,11 @@ def solve_steady(
 
     def work(chunk: slice) -> None:
         pending = np.arange(chunk.start, chunk.stop)
-        # A degenerate equation, such as (u*u_x)_x = -1, has a singular Jacobian where u is 0; hence the last try.
-        for bump in (*[None] * (start is not None), 0.0, *[1.0] * (not equations.is_linear)):
+        bumps: list[float | None] = [0.0] if start is None else [None, 0.0]
+        if not equations.is_linear:
+            # A degenerate equation, such as (u*u_x)_x = -1, has a singular Jacobian where u is 0.
+            bumps += [1.0, 1e3]
+        for bump in bumps:
             own = select(inputs, pending)
             if start is not None and bump is None:
                 first = start[pending]
@@ -108,20 +111,51 @@ def _newton(equations: Equations, inputs: Inputs, u: np.ndarray, tolerance: floa
         own = select(inputs, pending)
         stencil, residual = equations.linearise(u[pending], own)
         step, left = _steps(equations, stencil, residual, min(tolerance, 0.1) if equations.is_linear else 1e-3)
+        before = error[pending]
         error[pending] = relative_size(step, u[pending] + step) * (left if equations.is_linear else 1)
+        # Rounding in a large offset, as in a hot wall that is all but uniform, allows no less.
+        is_noise = (error[pending] > before / 2) & (norm(step) <= tolerance * norm(u[pending]))
+        error[pending[is_noise]] = np.minimum(error[pending[is_noise]], tolerance)
         going = np.isfinite(error[pending]) & (error[pending] > tolerance)
         if not equations.is_linear:
-            going &= _shorten(equations, own, u[pending], step, np.where(going, norm(residual), np.inf))
+            # A step that was bent need not lower the residual at any length.
+            is_straight = ~_stay_clear_of_poles(equations, u[pending], step, own)
+            limit = np.where(going & is_straight, norm(residual), np.inf)
+            going &= _shorten(equations, stencil, own, u[pending], step, limit)
         u[pending] += step
         if not len(pending := pending[going]):
             break
     return equations.on_nodes(u, inputs), error
 
 
-def _shorten(equations: Equations, inputs: Inputs, u: np.ndarray, step: np.ndarray, limit: np.ndarray) -> np.ndarray:
+def _stay_clear_of_poles(equations: Equations, u: np.ndarray, step: np.ndarray, inputs: Inputs) -> np.ndarray:
+    """Halves the step, in place, at each node where it would take a divisor to zero, as Km + c is in c/(Km + c).
+
+    The equation has other roots beyond a pole, and no state that evolves gets there. Says for which signals it did.
+    """
+    before, is_bent = equations.divisors(u, inputs), np.zeros(len(u), bool)
+    for _ in range(60 * bool(before)):
+        after = equations.divisors(u + step, inputs)
+        crosses = np.any([new * old < 0.1 * old**2 for new, old in zip(after, before, strict=True)], axis=0)
+        if not crosses.any():
+            break
+        step *= np.where(crosses[:, None], 0.5, 1)
+        is_bent |= crosses.reshape(len(u), -1).any(axis=1)
+    return is_bent
+
+
+def _shorten(
+    equations: Equations, stencil: Stencil, inputs: Inputs, u: np.ndarray, step: np.ndarray, limit: np.ndarray
+) -> np.ndarray:
     """Halves each step, in place, until the residual falls below `limit`. Says for which signals it did."""
-    for _ in range(40):
-        better = np.isinf(limit) | (norm(equations.residual(u + step, inputs)) < limit)
+    for halvings in range(40):
+        residual = equations.residual(u + step, inputs)
+        better = np.isinf(limit) | (norm(residual) < limit)
+        if not halvings and not better.all():
+            # One row of large units, as at a radiating wall, can hide progress that the next step would show.
+            following, _ = _steps(equations, stencil, np.nan_to_num(residual, posinf=0, neginf=0), 0.1)
+            better |= np.isfinite(norm(residual)) & (norm(following) < norm(step) / 2)
+            limit = np.where(better, np.inf, limit)
         if better.all():
             break
         step[~better] /= 2

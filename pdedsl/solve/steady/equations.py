@@ -13,7 +13,7 @@ import sympy as sp
 
 from pdedsl.codegen.numpy_source import numpy_function
 from pdedsl.errors import InputError
-from pdedsl.language.calculus import Apply, Jet, at_zero, without_deltas
+from pdedsl.language.calculus import Apply, Jet, at_zero, has_derivative, without_deltas
 from pdedsl.language.family import Family
 from pdedsl.language.posedness import coefficient
 from pdedsl.lowering.closures import Closure
@@ -96,6 +96,18 @@ class Equations:
             if slopes and at_zero(condition.residual, slopes) != 0:
                 ends.add((self.family.axis_names.index(condition.axis), condition.side))
         return frozenset(ends)
+
+    @cached_property
+    def _divisors(self) -> tuple[sp.Expr, ...]:
+        powers = [power for state in self.system.states for power in state.rate.atoms(sp.Pow) if power.exp.is_negative]
+        return tuple({power.base for power in powers if power.base.has(Jet) and not has_derivative(power.base)})
+
+    def divisors(self, u: np.ndarray, inputs: Inputs) -> list[np.ndarray]:
+        """The functions of the state that the equations divide by, each as (signal, *grid)."""
+        if not self._divisors:
+            return []
+        values = self.values(inputs) | self.grid.mesh | dict(zip(self.parts, u.swapaxes(0, 1), strict=True))
+        return [np.broadcast_to(value, u[:, 0].shape) for value in numpy_function(self._divisors)(values)]
 
     def padded(self, u: np.ndarray, inputs: Inputs) -> np.ndarray:
         """`u` with the ghosts and boundary nodes that its conditions imply."""

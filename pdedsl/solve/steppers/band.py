@@ -27,9 +27,8 @@ class Linear(NamedTuple):
     matrix: np.ndarray
     # (row, lane): a right-hand side, and then its solution.
     vector: np.ndarray
-    # The rates at the two ends of a difference, and (2, lane): its size, and the inverse of that.
+    # The rates at the two ends of a difference, and its size at each node.
     rates: np.ndarray
-    nudges: np.ndarray
     # Lane by lane, each (lane, row, ...): the rows, the multipliers under each pivot, the pivot's row and the last
     # column of its factor. Empty where lanes go side by side.
     upper: np.ndarray
@@ -49,8 +48,7 @@ def workspace(size: int, lanes: int, band: Band) -> Linear:
         band,
         np.zeros((rows, band.width, lanes)),
         np.zeros((rows, lanes)),
-        np.zeros((2, size)),
-        np.zeros((2, lanes)),
+        np.zeros((3, size)),
         np.zeros((apart, rows, band.width + band.below * is_pivoted)),
         np.zeros((apart, rows, band.below)),
         np.zeros((apart, rows, 2), np.int64),
@@ -61,39 +59,47 @@ def workspace(size: int, lanes: int, band: Band) -> Linear:
 
 
 @helper
-def differentiate(work: Linear, block: Block, u: np.ndarray, probe: np.ndarray, t: float, out: np.ndarray) -> None:
-    """out = minus the Jacobian, shaped like the matrix, by central differences of many columns at once."""
-    band, lanes, width = work.band, work.matrix.shape[2], work.matrix.shape[1]
-    above, below, nudge, inverse = work.rates[0], work.rates[1], work.nudges[0], work.nudges[1]
+def differentiate(
+    work: Linear, block: Block, u: np.ndarray, probe: np.ndarray, t: float, out: np.ndarray, least: float
+) -> None:
+    """out = minus the Jacobian, shaped like the matrix, by central differences of many columns at once.
+
+    They span a small part of the state's scale, and down to the `least` share of that where its value is near 0.
+    """
+    band, lanes, width = work.band, np.uint64(work.matrix.shape[2]), work.matrix.shape[1]
+    above, below, nudges, volume = work.rates[0], work.rates[1], work.rates[2], block.live.shape[1]
     for j in range(len(out)):
         out[j] = 0.0
-    copy(u, probe)
-    for colour in range(len(band.colour_state)):
+    for state in range(len(block.live)):
         for lane in range(lanes):
-            scale = block.scale[band.colour_state[colour], lane]
-            nudge[lane] = 1e-5 * scale if scale else 1e-8
-            inverse[lane] = 0.5 / nudge[lane]
+            full = 1e-5 * block.scale[state, lane] if block.scale[state, lane] else 1e-8
+            for node in range(np.uint64(state * volume), np.uint64((state + 1) * volume)):
+                nudges[node * lanes + lane] = min(full, max(1e-3 * abs(u[node * lanes + lane]), least * full))
+    copy(u, probe)
+    for colour in range(len(band.column)):
         for turn in range(3):
             sign = (turn == 0) * 1.0 - (turn == 1) * 1.0
             for member in range(band.colour_stops[colour], band.colour_stops[colour + 1]):
-                at = np.uint64(band.colour_nodes[member] * lanes)
+                at = np.uint64(band.colour_nodes[member]) * lanes
                 if lanes == 1:
-                    probe[at] = u[at] + sign * nudge[0]
+                    probe[at] = u[at] + sign * nudges[at]
                     continue
-                target, source = probe[at:], u[at:]
+                target, source, nudge = probe[at:], u[at:], nudges[at:]
                 for lane in range(lanes):
                     target[lane] = source[lane] + sign * nudge[lane]
             if turn < 2:
                 advance(block, probe, block.zeros, work.rates[turn], 1.0, t)
         for row in range(len(band.node)):
-            if band.column[colour, row] >= 0:
-                to, at = np.uint64((row * width + band.column[colour, row]) * lanes), np.uint64(band.node[row] * lanes)
+            place = band.column[colour, row]
+            if place >= 0:
+                to, at = np.uint64(row * width + place) * lanes, np.uint64(band.node[row]) * lanes
+                nudged = np.uint64(band.node[row + place - band.below]) * lanes
                 if lanes == 1:
-                    out[to] = (below[at] - above[at]) * inverse[0]
+                    out[to] = 0.5 * (below[at] - above[at]) / nudges[nudged]
                     continue
-                target, plus, minus = out[to:], above[at:], below[at:]
+                target, plus, minus, nudge = out[to:], above[at:], below[at:], nudges[nudged:]
                 for lane in range(lanes):
-                    target[lane] = (minus[lane] - plus[lane]) * inverse[lane]
+                    target[lane] = 0.5 * (minus[lane] - plus[lane]) / nudge[lane]
 
 
 @helper

@@ -6,6 +6,7 @@ grow with its state: a saturated soil, a dry one and a steady equation are all a
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -19,13 +20,16 @@ _HIGHEST = 5
 _KEPT = _HIGHEST + 2
 # Slots of `counters`: the newest of the past, their number, the order, the steps since it changed, and rejections.
 _HEAD, _COUNT, _ORDER, _SINCE, _REJECTED = range(5)
-# Slots of `memory`: the last step, the leading coefficient in the factors, and the order that would have suited it.
-_DT, _FACTORED, _BEST = range(3)
+# Slots of `memory`: the last step, the leading coefficient in the factors, the order that would have suited it,
+# and by how much an iteration shrinks the next one's change.
+_DT, _FACTORED, _BEST, _RATIO = range(4)
 # Slots of `arrays`.
 _PREDICTED, _EARLIER, _CHANGE, _AMOUNT, _GAIN, _SPARE = range(6)
 # Factors of a band this narrow cost less than an iteration with stale ones.
 _NARROW = 16
 _ROUNDING = 1e-13
+# Laws have their kinks and cusps at zero, so near it the Jacobian's differences shrink to this share of their size.
+_NEAR_ZERO = 1e-5
 
 
 class Bdf(NamedTuple):
@@ -59,7 +63,7 @@ def workspace(linear: Linear, storage: Block, tolerance: float) -> Bdf:
         np.zeros(_KEPT),
         np.zeros((6, size)),
         np.zeros(5, np.int64),
-        np.zeros(3),
+        np.zeros(4),
     )
 
 
@@ -79,10 +83,10 @@ def _share(work: Bdf, j: int, points: int, dt: float) -> float:
 
 
 @helper
-def _predict(work: Bdf, block: Block, points: int, dt: float, out: np.ndarray) -> None:
+def _predict(work: Bdf, block: Block, past: np.ndarray, points: int, dt: float, out: np.ndarray) -> None:
     copy(block.zeros, out)
     for j in range(points):
-        add_scaled(_share(work, j, points, dt), work.states[(work.counters[_HEAD] + j) % _KEPT], out)
+        add_scaled(_share(work, j, points, dt), past[(work.counters[_HEAD] + j) % _KEPT], out)
 
 
 @helper
@@ -141,27 +145,35 @@ def _times_capacity(work: Bdf, block: Block, factor: float, change: np.ndarray, 
 
 
 @helper
-def _hold_back(work: Bdf, block: Block, new: np.ndarray, leading: float, t: float) -> None:
-    """Halves the move of each node whose amount changed far more than the linear model foresaw.
+def _hold_back(work: Bdf, block: Block, new: np.ndarray, leading: float, t: float, wanted: float) -> None:
+    """Where a node's amount overshot what the linear model foresaw, bisects its move until the two agree.
 
-    From a dry or a saturated cell, where the amount is flat, Newton's step would overshoot by any distance.
+    From a dry or a saturated cell, where the amount is flat, Newton's step would overshoot by any distance. What the
+    node exchanges with its neighbours counts too, so one that stores nothing keeps its move.
     """
     band, lanes = work.linear.band, block.scale.shape[1]
     change, amount, gain = work.arrays[_CHANGE], work.arrays[_AMOUNT], work.arrays[_GAIN]
-    for _ in range(200):
+    # How far each node has been moved back, and its last move; that is 0 once it may stay.
+    back, stride = work.arrays[_PREDICTED], work.arrays[_SPARE]
+    copy(block.zeros, back)
+    copy(change, stride)
+    for bisection in range(60):
         _store(work, new, t)
-        held = 0
+        moved = 0
         for row in range(len(band.node)):
             for lane in range(lanes):
                 j = np.uint64(band.node[row] * lanes + lane)
-                exchanged = abs(work.jacobian[np.uint64((row * band.width + band.below) * lanes + lane)] * change[j])
-                allowed = abs(gain[j]) + exchanged / leading + _ROUNDING * abs(amount[j])
-                is_far = abs(work.stored[0, j] - amount[j]) > allowed
-                if is_far and abs(change[j]) > 100 * work.tolerance * block.scale[band.state[row], lane]:
-                    change[j] *= 0.5
-                    new[j] -= change[j]
-                    held += 1
-        if not held:
+                exchange = abs(work.jacobian[np.uint64((row * band.width + band.below) * lanes + lane)]) / leading
+                excess = (work.stored[0, j] - amount[j] - exchange * back[j]) * (1.0 if change[j] > 0 else -1.0)
+                allowed = (0.01 if bisection else 1.0) * (abs(gain[j]) + exchange * abs(change[j] - back[j]))
+                allowed += _ROUNDING * abs(amount[j]) + wanted * work.storage.scale[band.state[row], lane]
+                if stride[j] != 0.0 and (excess > allowed or (bisection > 0 and excess < -allowed)):
+                    stride[j] = math.copysign(0.5 * stride[j], change[j] * excess)
+                    new[j], back[j] = new[j] - stride[j], back[j] + stride[j]
+                    moved += 1
+                else:
+                    stride[j] = 0.0
+        if not moved:
             return
 
 
@@ -172,12 +184,13 @@ def _iterate(work: Bdf, block: Block, new: np.ndarray, step: Step, leading: floa
     is_stale, previous, ratio = step.afresh or work.counters[_REJECTED] > 0, np.inf, 1.0
     # Where the state is recorded, it must give back its amount to rounding.
     wanted = _ROUNDING if step.is_recorded else 0.1 * work.tolerance
+    is_narrow, mismatch = work.linear.band.width <= _NARROW, 0.0
     _store(work, new, t)
     for iteration in range(30 if step.is_recorded or not step.accepted else 6):
         if is_stale:
-            differentiate(work.linear, block, new, change, t, work.jacobian)
-        is_narrow = work.linear.band.width <= _NARROW
-        if is_stale or (not iteration and (is_narrow or abs(leading / work.memory[_FACTORED] - 1) > 0.2)):
+            differentiate(work.linear, block, new, change, t, work.jacobian, _NEAR_ZERO)
+        is_due = not iteration or mismatch > work.tolerance
+        if is_stale or (is_due and (is_narrow or abs(leading / work.memory[_FACTORED] - 1) > 0.2)):
             _refactorise(work, block, leading)
         copy(work.stored[0], amount)
         for j in range(len(new)):
@@ -189,12 +202,23 @@ def _iterate(work: Bdf, block: Block, new: np.ndarray, step: Step, leading: floa
         _times_capacity(work, block, work.memory[_FACTORED] / leading, change, gain)
         add_scaled(1.0, gain, amount)
         add_scaled(1.0, change, new)
-        size = max(relative_size(block, change), relative_size(work.storage, gain))
-        ratio = size / previous if iteration else 0.5
-        has_stalled = ratio > 0.5 and is_stale and size < 0.1 * work.tolerance
-        if size * min(1.0, ratio / max(1 - ratio, 0.01)) <= wanted or has_stalled or block.abandoned[0]:
+        size = relative_size(block, change)
+        _hold_back(work, block, new, leading, t, wanted)
+        for j in range(len(new)):
+            gain[j] = work.stored[0, j] - amount[j]
+        mismatch, ratio = relative_size(work.storage, gain), size / previous
+        # A Jacobian ages, so the ratio that was last seen is trusted less with each step.
+        ratio = work.memory[_RATIO] = (
+            ratio if iteration else 0.5 if is_stale else min(0.5, 0.01 + 1.5 * work.memory[_RATIO])
+        )
+        left = max(size * min(1.0, ratio / max(1 - ratio, 0.01)), mismatch)
+        has_stalled = ratio > 0.5 and is_stale and max(size, mismatch) < 0.1 * work.tolerance
+        if left <= wanted or has_stalled or block.abandoned[0]:
             return True
-        _hold_back(work, block, new, leading, t)
+        if is_stale and ratio > 0.9:
+            # Across a kink, whole steps can go back and forth for ever.
+            add_scaled(-0.5, change, new)
+            _store(work, new, t)
         is_stale, previous = iteration > 0 and ratio > 0.2, size
     return False
 
@@ -205,7 +229,7 @@ def _best_order(work: Bdf, block: Block, new: np.ndarray, dt: float) -> int:
     order, spare = work.counters[_ORDER], work.arrays[_SPARE]
     best, least = order, np.inf
     for trial in range(max(1, order - 1), min(order + 2, _HIGHEST + 1, work.counters[_COUNT])):
-        _predict(work, block, trial + 1, dt, spare)
+        _predict(work, block, work.states, trial + 1, dt, spare)
         add_scaled(-1.0, new, spare)
         size = relative_size(block, spare) * dt / (dt + work.ages[trial])
         if size < least:
@@ -221,20 +245,22 @@ def _attempt(
     counters, dt, earlier, predicted = work.counters, step.dt, work.arrays[_EARLIER], work.arrays[_PREDICTED]
     order, leading = counters[_ORDER], 0.0
     points = min(order + 1, counters[_COUNT])
-    _predict(work, block, points, dt, predicted)
+    _predict(work, block, work.states, points, dt, new)
     copy(block.zeros, earlier)
     for j in range(order):
         leading += 1.0 / (dt + work.ages[j])
         add_scaled(
             -_share(work, j, order, dt) / (dt + work.ages[j]), work.amounts[(counters[_HEAD] + j) % _KEPT], earlier
         )
-    copy(predicted, new)
     converged = _iterate(work, block, new, step, leading)
-    # Through the step's own matrix, the error leaves out what follows at once from the rest.
+    # The amounts change smoothly where the states may not. Through the step's own matrix their error becomes that of
+    # the states, and a second pass leaves out what follows at once from the rest, as a saturated soil's pressure does.
+    _predict(work, block, work.amounts, points, dt, predicted)
+    factor = leading * dt / (dt + work.ages[points - 1])
     for j in range(len(new)):
-        predicted[j] = new[j] - predicted[j]
-    constant = dt / (dt + work.ages[points - 1])
-    _times_capacity(work, block, constant * work.memory[_FACTORED], predicted, error)
+        error[j] = factor * (work.arrays[_AMOUNT, j] - predicted[j])
+    solve(work.linear, error, predicted)
+    _times_capacity(work, block, work.memory[_FACTORED], predicted, error)
     solve(work.linear, error, error)
     for j in range(len(new) * (not converged)):
         error[j] = abs(error[j]) + 100.0 * abs(work.arrays[_CHANGE, j])

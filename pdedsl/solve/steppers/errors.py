@@ -47,6 +47,16 @@ def measure(block: Block, u: np.ndarray, afresh: bool, keep: bool) -> None:
             block.scale[state, lane] = max(block.scale[state, lane], FLOORS[1] * largest)
 
 
+@operation
+def is_bounded(block: Block, lane: int) -> bool:
+    """Whether the lane's states span not much more than those that were kept did."""
+    for state in range(len(block.scale)):
+        kept = max(abs(block.seen[2, state, lane]), abs(block.seen[3, state, lane]))
+        if not block.scale[state, lane] < 10 * kept:
+            return False
+    return True
+
+
 @inlined
 def _range(values: np.ndarray, low: float, high: float) -> tuple[float, float]:
     for value in values:

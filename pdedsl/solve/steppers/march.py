@@ -21,7 +21,7 @@ from pdedsl.solve.steppers.block import (
     prepare,
     shared,
 )
-from pdedsl.solve.steppers.errors import measure, worst
+from pdedsl.solve.steppers.errors import is_bounded, measure, worst
 from pdedsl.solve.steppers.job import BLEW_UP, OK, STEP_LIMIT, Events, Job, enter, leave, record
 
 _MOST_SETTLING = 40
@@ -34,6 +34,8 @@ class Control(NamedTuple):
     growth: float
     most_steps: int
     has_constraints: bool
+    # Whether steps may shrink to nothing just because an iteration fails, while the solution stays in bounds.
+    may_stall: bool
     # Where lanes are small changes of the first one, the errors of their differences count this many times.
     magnify: float
 
@@ -170,7 +172,8 @@ def march_adaptive(
                     if lane < 0:
                         done = span
                     elif dt < 1e-14 * age + 1e-60 * horizon:
-                        job.status[signals[lane]], dt = BLEW_UP, 1e-6 * horizon
+                        is_stalled = control.may_stall and is_bounded(block, lane)
+                        job.status[signals[lane]], dt = STEP_LIMIT if is_stalled else BLEW_UP, 1e-6 * horizon
                 now = stop if done >= span else now
             if now < job.times[frame]:
                 for signal in signals:
@@ -180,7 +183,7 @@ def march_adaptive(
             if steps >= kept + 8:
                 measure(block, u, frame == 0, yes)
                 kept = steps
-        leave(block, job, signals, u, steps)
+        leave(block, job, signals, u, max(steps, int(spent) // 4))
 
 
 @entry_point

@@ -56,7 +56,7 @@ def _attempt(
 ) -> tuple[float, float]:
     band, matrix, t, dt = work.linear.band, work.linear.matrix, step.t, step.dt
     rate, drift, carried = work.arrays[0], work.arrays[1], work.arrays[2]
-    differentiate(work.linear, block, u, new, t, matrix.reshape(-1))
+    differentiate(work.linear, block, u, new, t, matrix.reshape(-1), 1.0)
     for row in range(len(matrix)):
         for lane in range(matrix.shape[2]):
             matrix[row, band.below, lane] += band.mass[row] / (_GAMMA * dt)

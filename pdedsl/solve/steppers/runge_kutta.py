@@ -19,8 +19,14 @@ DORMAND_PRINCE = (
     [35 / 384, 0, 500 / 1113, 125 / 192, -2187 / 6784, 11 / 84],
     [71 / 57600, 0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 / 40],
 )
-# Order 3. It is a convex mix of Euler steps, so it adds no oscillation to an upwind scheme.
-STRONG_STABILITY = ([1.0], [1 / 4, 1 / 4], [1 / 6, 1 / 6, 2 / 3], [-1 / 3, -1 / 3, 2 / 3, 0])
+# Order 3. It is a convex mix of Euler steps of half its length, so it adds no oscillation to an upwind scheme.
+STRONG_STABILITY = (
+    [1 / 2],
+    [1 / 2, 1 / 2],
+    [1 / 6] * 3,
+    [1 / 6, 1 / 6, 1 / 6, 1 / 2],
+    [-1 / 12, -1 / 12, -1 / 12, 1 / 4, 0],
+)
 
 
 class RungeKutta(NamedTuple):
