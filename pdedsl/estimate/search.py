@@ -11,6 +11,7 @@ from pdedsl.estimate.least_squares import minimise
 from pdedsl.estimate.priors import Prior
 from pdedsl.estimate.shooting import Shooting
 from pdedsl.estimate.weak import is_linear
+from pdedsl.solve.solution import Resolution
 
 _DECADES = 3.0
 # What may pass for noise, as shares of the data's spread: from this rough solver's error up.
@@ -49,8 +50,15 @@ def search(shooting: Shooting, guess: np.ndarray, which: np.ndarray, prior: Prio
     survey = problem.outline(parameters, sampling)
     counts = problem.surveyed_counts(survey, shooting.fewest_nodes if len(problem.system.axes) == 1 else ())
     counts = problem.finer(problem.finer(counts)) if len(counts) == 1 else counts
-    start = shooting.nuisance.starts(first, which[:1], problem.grid(counts, survey.gradings))
-    resolution = problem.robust(counts, parameters, start, sampling.times, survey)
+
+    def robust(counts: tuple[int, ...]) -> Resolution:
+        start = shooting.nuisance.starts(first, which[:1], problem.grid(counts, survey.gradings))
+        return problem.robust(counts, parameters, start, sampling.times, survey)
+
+    resolution = robust(counts)
+    if resolution.upwind and len(counts) == 1 and any(survey.gradings):
+        # Few of a graded grid's nodes lie among the sensors, and their smearing would pass for the diffusion.
+        resolution = robust((4 * counts[0],))
     shooting.use(which, [resolution] * len(which), [resolution] * len(which))
     # A scheme that the user chose may need far more steps than the one that suits the equation.
     allowed = (30_000 if problem.scheme else 3000) + 3 * len(experiment.sampling.times)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
@@ -26,14 +27,21 @@ def with_ramps(system: System, unknowns: Collection[str], width: Callable[[str],
     # The recursive functions below outlive this call, and through `width` they would keep the caller's data.
     widths = {symbol: width(symbol.name) for test in switches for symbol in moving(test)}
 
+    def depth(test: sp.Rel) -> sp.Expr:
+        """How far inside the test is, in ramps."""
+        inside = test.gts - test.lts
+        return inside / (sum(abs(inside.diff(symbol)) * widths[symbol] for symbol in moving(test)) + sp.Float(1e-300))
+
     def share(condition: sp.Basic) -> sp.Expr:
         if isinstance(condition, sp.And):
-            return sp.Mul(*map(share, condition.args))
+            tests = [test for test in condition.args if is_switch(test) and hasattr(test, "lts")]
+            sums = [sp.expand(depth(one) + depth(other)) for one, other in itertools.combinations(tests, 2)]
+            # This factor makes the product of a window's two ramps their difference, so a short pulse keeps its area.
+            overlaps = [1 - sp.exp(-2 * (length + abs(length))) for length in sums if not moving(length)]
+            return sp.Mul(*map(share, condition.args), *overlaps)
         if not is_switch(condition) or not hasattr(condition, "lts"):
             return sp.Piecewise((1, condition), (0, True))
-        inside = condition.gts - condition.lts
-        span = sum(abs(inside.diff(symbol)) * widths[symbol] for symbol in moving(condition))
-        return (1 + sp.tanh(2 * inside / (span + sp.Float(1e-300)))) / 2
+        return (1 + sp.tanh(2 * depth(condition))) / 2
 
     def ramp(*pairs: sp.Tuple) -> sp.Expr:
         (value, condition), *others = pairs

@@ -153,7 +153,9 @@ def march_adaptive(
                         copy(new, u)
                         close(block, u, begin)
                         measure(block, u, frame == 0, no)
-                    size, lane = worst(block, job, signals, new, error, control.magnify, length < 1e-7 * span)
+                    # At steps too short ever to finish, it is rounding that is magnified, as on the foot of a tanh.
+                    magnify = control.magnify if dt * control.most_steps > horizon else 1.0
+                    size, lane = worst(block, job, signals, new, error, magnify, length < 1e-7 * span)
                     size /= control.tolerance
                     if settling:
                         settling = settling - 1 if 1e-3 < size < np.inf else 0
