@@ -82,3 +82,8 @@ def test_the_free_constant_of_a_stream_function_is_no_unknown():
     text = "w_t + psi_y*w_x - psi_x*w_y = nu*laplace(w)\nlaplace(psi) = -w\nunknown nu\n"
     data = xr.Dataset({name: (("t", "x", "y"), v) for name, v in fields.items()}, {"t": t, "x": x, "y": x})
     fitted(text + "x in [0, 2*pi]\ny in [0, 2*pi]\nperiodic x, y", data, {"nu": 0.1}, 0.01)
+
+
+def test_an_until_within_the_first_frame_is_reached():
+    text = "u_t = 1e-9*u_xx\nx in [0, 1]\nt in [0, 1e9]\nu = 0 on boundary\nu = sin(pi*x) at t = 0"
+    assert list(pdedsl.simulate(text, until=10).t) == [0, 10]

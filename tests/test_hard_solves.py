@@ -48,7 +48,7 @@ def test_a_pulse_that_sorbs_without_limit_at_zero_is_conserved():
         "c_x = 0 at x = 10",
         "c = 0 at t = 0",
     )
-    assert (0.05 * (data.c + 2 * abs(data.c) ** 0.5).sum("x")).values[1:] == pytest.approx(1, rel=1e-3)
+    assert (0.05 * (data.c + 2 * data.c.clip(0) ** 0.5).sum("x")).values[1:] == pytest.approx(1, rel=1e-6)
 
 
 def test_cooling_does_not_step_over_a_latent_heat():
@@ -126,3 +126,63 @@ def test_a_steady_slab_that_is_held_by_radiation_alone():
     data = solved("200*T_xx + 1e6 = 0", "x in [0, 0.01]", "T_x = 0 at x = 0", wall)
     exact = (1e4 / 5.67e-8 + 300**4) ** 0.25 + 2500 * (1e-4 - data.x.values**2)
     assert data["T"].values == pytest.approx(exact, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("lines", "exact"),
+    [
+        (("u_xx = 48*sqrt(u)", "u = 1 at x = 0", "u_x = 0 at x = 1"), lambda x: np.maximum(1 - 2 * x, 0) ** 4),
+        (("(abs(u_x)*u_x)_x = -1", "u = 0 at x = 0", "u_x = 0 at x = 1"), lambda x: 2 / 3 * (1 - (1 - x) ** 1.5)),
+        (("(u^(5/3))_x = 1", "u = 0 at x = 0"), lambda x: x**0.6),
+    ],
+    ids=["dead core", "power law", "runoff"],
+)
+def test_a_steady_equation_that_degenerates(lines, exact):
+    data = solved(*lines, "x in [0, 1]")
+    assert data.u.values == pytest.approx(exact(data.x.values), abs=2e-3)
+
+
+def test_a_steady_rate_that_switches_at_a_level_is_not_taken_for_a_linear_one():
+    text = "c_xx = where(c > 0, 10, 0)\nx in [0, 1], 32 cells\nc = 1 at x = 0\nc_x = 0 at x = 1"
+    assert not (pdedsl.simulate(text).c < -0.01).any()
+
+
+@pytest.mark.parametrize(
+    ("capacity", "stored"), [("1 + 10/(1 + 5*c)^2", 1 + 10 / 6), ("1 + 6*c*(1 - c)^3 + 4*(1 - c)", 3.3)]
+)
+def test_a_front_moves_by_what_its_capacity_stores(capacity, stored):
+    column = ("x in [0, 1], 200 cells", "t in [0, 2], 3 frames", "c = 1 at x = 0", "c = 0 at t = 0")
+    assert solved(f"({capacity})*c_t + c_x = 0", *column).c[-1].mean() == pytest.approx(2 / stored, abs=0.01)
+
+
+def test_a_lorentzian_capacity_holds_its_latent_heat():
+    capacity = "(1 + 2e4/(1 + (T/0.002)^2)^2)*T_t = 0.01*T_xx - 10"
+    data = solved(capacity, "x in [0, 1]", "t in [0, 12], 3 frames", "T = 20 at t = 0", "no flux on boundary")
+    assert data["T"].values[-1] == pytest.approx(-100 + 20 * np.pi, abs=0.01)
+
+
+def test_rain_enters_a_soil_whose_laws_are_written_with_where():
+    data = solved(
+        "theta(s) = where(s < 0, 0.4*exp(0.1*s), 0.4)",
+        "K(s) = where(s < 0, 25*exp(0.1*s), 25)",
+        *LOAM.replace("-300", "-150").splitlines()[4:],
+    )
+    assert (0.4 * np.exp(0.1 * data.h)).sum("z").values == pytest.approx(data.t.values, abs=1e-4)
+
+
+def test_ponding_of_no_depth_keeps_a_loam_at_the_cusp_of_its_conductivity():
+    data = solved(LOAM.replace("K(h)*(h_z + 1) = 1", "h = 0").replace("[0, 1],", "[0, 0.4],"))
+    # Gravity alone would bring 10 cm, which wets the upper 38 cm.
+    assert abs(data.h[-1, -15:]).max() < 0.1 and data.h[-1, -38] > -50 and data.h[-1, 0] < -200
+
+
+def test_a_stated_flux_enters_a_medium_that_cannot_yet_conduct():
+    ends = ("-u^2*u_x = 1 at x = 0", "no flux at x = 3")
+    data = solved("u_t = (u^2*u_x)_x", "x in [0, 3], 60 cells", "t in [0, 1], 5 frames", "u = 0 at t = 0", *ends)
+    assert (3 * data.u.mean("x")).values == pytest.approx(data.t.values, abs=1e-6)
+
+
+def test_a_wall_stops_the_velocity_of_a_flow_that_is_written_in_it():
+    flow = ("h_t + (h*u)_x = 0", "(h*u)_t + (h*u^2 + h^2/2)_x = 0", "h = 1 + 1e-4*cos(pi*x) at t = 0", "u = 0 at t = 0")
+    data = solved(*flow, "x in [0, 1], 64 cells", "t in [0, 1], 3 frames", "no flux on boundary")
+    assert data.h.values[-1] == pytest.approx(1 - 1e-4 * np.cos(np.pi * data.x.values), abs=2e-6)

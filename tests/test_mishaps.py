@@ -140,3 +140,21 @@ def test_text_past_a_limit_is_refused_under_a_cap_on_memory_and_time(cli, tmp_pa
     (tmp_path / "family.pde").write_text(text)
     done = cli("simulate", "family.pde", "-o", "data.npz", preexec_fn=cap, env=os.environ | {"OMP_NUM_THREADS": "1"})
     assert done.returncode == 2 and cause in done.stderr
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_a_command_inside_a_library_call_that_never_returns(how):
+    # A hash lets go of the interpreter while it works, as NumPy and SuperLU do.
+    script = (
+        "import hashlib\nfrom pdedsl.cli.stopping import stop_on_signals\nstop_on_signals()\nprint(flush=True)\n"
+        "hashlib.pbkdf2_hmac('sha512', b'', b'', 2**31 - 1)"
+    )
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as process:
+        try:
+            process.stdout.readline()
+            begun = psutil.Process(process.pid).cpu_times().user
+            wait_for(process, lambda: psutil.Process(process.pid).cpu_times().user > begun + 0.2)
+            process.send_signal(how)
+            assert process.wait(30) == 128 + how
+        finally:
+            process.kill()

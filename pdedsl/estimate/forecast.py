@@ -70,7 +70,8 @@ class Horizon:
         ordered = np.append(
             ordered[ordered <= end + 1e-3 * gap], ordered[-1] + gap * np.arange(1, math.floor(extra) + 1)
         )
-        return direction * (np.append(ordered, end) if end - ordered[-1] > 1e-3 * gap else ordered)[::direction]
+        falls_short = end - ordered[-1] > 1e-3 * min(gap, end - ordered[0])
+        return direction * (np.append(ordered, end) if falls_short else ordered)[::direction]
 
     def dataset(self, family: Family, values: np.ndarray, widths: np.ndarray | None) -> xr.Dataset:
         """From (signal, real state, frame, point) with frames ascending."""

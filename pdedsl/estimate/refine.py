@@ -12,7 +12,7 @@ from pdedsl.estimate.least_squares import Optimum, minimise
 from pdedsl.estimate.nuisance import Nuisance
 from pdedsl.estimate.priors import Prior
 from pdedsl.estimate.residuals import Neighbours, find_outliers
-from pdedsl.estimate.search import search
+from pdedsl.estimate.search import search, use_rough_grid
 from pdedsl.estimate.shooting import Shooting
 from pdedsl.solve.convergence import relative_difference
 
@@ -51,6 +51,11 @@ def refine(
     unknowns[:, : len(heads)] = heads.typical if guess is None else heads.off_bounds(guess)
     if guess is None:
         unknowns = search(shooting, unknowns, everyone, prior, effort)
+    elif experiment.problem.has_shocks and not experiment.problem.grid_is_declared:
+        # On a fine grid the misfit is a staircase, with a step for each sample that a shock passes.
+        use_rough_grid(shooting, unknowns, everyone)
+        rough = minimise(shooting, unknowns, prior)
+        unknowns[~rough.failed] = rough.unknowns[~rough.failed]
     # A rough first guess may need a far finer grid than the answer does, so the first round is loose.
     tolerance = _tolerance(shooting, experiment.noise, everyone)
     shooting.choose_grids(unknowns, everyone, max(tolerance, SOLVER_LEVEL / 3) if len(experiment) < 4 else tolerance)

@@ -38,14 +38,9 @@ def spread_of_values(heads: Heads, count: int) -> np.ndarray:
     )
 
 
-def search(shooting: Shooting, guess: np.ndarray, which: np.ndarray, prior: Prior, effort: int = 1) -> np.ndarray:
-    """`guess` with the signals `which` moved to the best minimum found on a coarse grid."""
-    experiment, heads = shooting.experiment, shooting.experiment.heads
-    if not len(heads):
-        return guess
-    problem, first = experiment.problem, guess[which[:1]].copy()
-    first[:, : len(heads)] = heads.typical
-    parameters, sampling = shooting.nuisance.parameters(first, which[:1]), experiment.sampling
+def use_rough_grid(shooting: Shooting, guess: np.ndarray, which: np.ndarray) -> None:
+    problem, first = shooting.experiment.problem, guess[which[:1]]
+    parameters, sampling = shooting.nuisance.parameters(first, which[:1]), shooting.experiment.sampling
     # The grid must suit values that are decades apart, so it follows the formulas and the sensors and not one solve.
     survey = problem.outline(parameters, sampling)
     counts = problem.surveyed_counts(survey, shooting.fewest_nodes if len(problem.system.axes) == 1 else ())
@@ -60,8 +55,18 @@ def search(shooting: Shooting, guess: np.ndarray, which: np.ndarray, prior: Prio
         # Few of a graded grid's nodes lie among the sensors, and their smearing would pass for the diffusion.
         resolution = robust((4 * counts[0],))
     shooting.use(which, [resolution] * len(which), [resolution] * len(which))
+
+
+def search(shooting: Shooting, guess: np.ndarray, which: np.ndarray, prior: Prior, effort: int = 1) -> np.ndarray:
+    """`guess` with the signals `which` moved to the best minimum found on a coarse grid."""
+    experiment, heads = shooting.experiment, shooting.experiment.heads
+    if not len(heads):
+        return guess
+    first = guess.copy()
+    first[:, : len(heads)] = heads.typical
+    use_rough_grid(shooting, first, which)
     # A scheme that the user chose may need far more steps than the one that suits the equation.
-    allowed = (30_000 if problem.scheme else 3000) + 3 * len(experiment.sampling.times)
+    allowed = (30_000 if experiment.problem.scheme else 3000) + 3 * len(experiment.sampling.times)
     steps, shooting.most_steps = shooting.most_steps, allowed
     best, least, pending = guess.copy(), np.full(len(guess), np.inf), which
     noise = 2 * np.log(1.3 * np.clip(experiment.noise / experiment.spread, *_NOISE) * experiment.spread).sum(axis=1)

@@ -59,11 +59,12 @@ class Boundaries:
         return has_ends and len(sampled_signs(self._leading_at(field, axis, 0, 1), self.axes, self.unknowns)) > 1
 
     def _momentum(self, axis: Axis) -> str | None:
-        """The field that is another's whole flux, in a system of first order. A wall stops that one alone."""
-        for field in (field for field in self.fields if derivative_order(field.rate, field.name, axis.name) < 1):
+        """The field that carries all of another's flux, in a system of first order. A wall stops that one alone."""
+        flows = [field for field in self.fields if self._order(field, axis) == 1]
+        for field in flows:
             flux = total_flux(field.rate, field.name, axis.symbol)
-            jets = list(flux.atoms(Jet)) if flux is not None else []
-            if len(jets) == 1 and not jets[0].along and at_zero(flux, jets) == 0 and self._order(field, axis) == 1:
+            jets = list(flux.atoms(Jet) - {Jet.of(field.name)}) if flux is not None else []
+            if len(jets) == 1 and jets[0] in [Jet.of(other.name) for other in flows] and at_zero(flux, jets) == 0:
                 return jets[0].field
         return None
 

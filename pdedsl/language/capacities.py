@@ -1,6 +1,7 @@
 """Integrates a capacity with a step or a narrow peak, such as an apparent heat capacity, to the amount that it stores.
 
-A step in time could carry the field across such a peak unseen. The amount cannot be passed over.
+A step in time could carry the field across such a peak unseen. The amount cannot be passed over, and it is what a
+shock conserves.
 """
 
 from __future__ import annotations
@@ -10,10 +11,11 @@ import sympy as sp
 from pdedsl.language.calculus import Jet, at_zero
 
 
-def amount_of(capacity: sp.Expr, field: Jet) -> sp.Expr | None:
+def amount_of(capacity: sp.Expr, field: Jet, has_shocks: bool) -> sp.Expr | None:
     """None where the capacity has no such feature, or no integral that is known here."""
     features = [part for part in capacity.atoms(sp.Piecewise, sp.exp, sp.cosh, sp.tanh) if part.has(field)]
-    if not features or capacity.atoms(Jet) != {field}:
+    features += [p for p in capacity.atoms(sp.Pow) if p.base.has(field) and not (p.exp.is_Integer and p.exp > 0)]
+    if not (features or has_shocks) or capacity.atoms(Jet) != {field}:
         return None
     try:
         return _integral(capacity, field)
@@ -46,7 +48,31 @@ def _integral(formula: sp.Expr, field: Jet) -> sp.Expr:
         if isinstance(base, sp.tanh) and power == 1:
             size = abs(base.args[0])
             return factor * (size + sp.log(1 + sp.exp(-2 * size))) / slope
+    if base.is_polynomial(field) and not power.has(field):
+        return factor * _of_power(base, power, field)
     raise _NoIntegral
+
+
+def _of_power(base: sp.Expr, power: sp.Expr, field: Jet) -> sp.Expr:
+    """As in the isotherms of Freundlich and Langmuir, and in a Lorentzian peak."""
+    slope, level = base.diff(field), at_zero(base, [field])
+    if not slope.has(field) and power != -1:
+        if power.is_Integer and level != 0:
+            # In this form a slope that is still to be fitted may be zero.
+            return field * sum(base**-k * level ** (power + k) for k in range(1, -power)) / (-1 - power)
+        if slope.is_number or level == 0:
+            return base ** (power + 1) / ((power + 1) * slope)
+    bend = slope.diff(field) / 2
+    if bend == 0 or bend.has(field) or not power.is_Integer:
+        raise _NoIntegral
+    offset, least = sp.expand(slope / (2 * bend)), sp.expand(base - slope**2 / (4 * bend))
+    if not (least / bend).is_nonnegative:
+        raise _NoIntegral
+    width = sp.sqrt(least / bend)
+    total = width * sp.atan(offset / width) / least
+    for k in range(1, -power):
+        total = (offset / base**k + (2 * k - 1) * total) / (2 * k * least)
+    return total
 
 
 def _of_exponential(exponent: sp.Expr, field: Jet) -> sp.Expr:

@@ -7,7 +7,7 @@ from collections.abc import Collection
 import sympy as sp
 from lark import Tree
 
-from pdedsl.language.calculus import TIME, Jet, at_zero
+from pdedsl.language.calculus import TIME, Jet, at_zero, pointwise
 from pdedsl.language.capacities import amount_of
 from pdedsl.language.expressions import Evaluator
 from pdedsl.language.family import Balance
@@ -21,14 +21,16 @@ def balance_of(evaluate: Evaluator, line: Tree, field: str, first_order: Collect
     """None unless the time derivatives add up to that of one amount, nonlinear in the `first_order` fields."""
     residual, amounts = evaluate.with_amounts(line)
     amounts |= {jet: Jet.of(jet.field) for jet in residual.atoms(Jet) if jet.along == ("t",)}
-    amount = sp.S.Zero
+    amount, supply = sp.S.Zero, at_zero(residual, amounts)
+    has_shocks = max((len(jet.along) for jet in pointwise(supply).atoms(Jet)), default=0) == 1
     for change, stored in amounts.items():
         factor = -residual.diff(change)
-        part = amount_of(factor, stored) if factor.has(Jet) and isinstance(stored, Jet) else factor * stored
+        is_capacity = factor.has(Jet) and isinstance(stored, Jet)
+        part = amount_of(factor, stored, has_shocks) if is_capacity else factor * stored
         if part is None or factor.has(TIME, *amounts) or (factor.has(Jet) and not isinstance(stored, Jet)):
             return None
         amount += part
-    supply, fields = at_zero(residual, amounts), amount.atoms(Jet)
+    fields = amount.atoms(Jet)
     if any(jet.field not in first_order for jet in fields) or any("t" in jet.along for jet in supply.atoms(Jet)):
         return None
     _refuse_jumps(evaluate, line, amount)

@@ -30,7 +30,12 @@ def seeping_terms(system: System, state: State) -> tuple[tuple[sp.Expr, Diff], .
             inner, slope = flux.args[0], Jet.of(state.name, [flux.args[1].name])
             if flux.args[2] != 1 or inner.has(Diff) or not (conductivity := inner.diff(slope)).has(own):
                 continue
-            if is_supply or _vanishes_on_boundary(system, own, conductivity):
+            can_dry = _is_zero_at(conductivity, own, sp.S.Zero) or any(e.has(own) for e in conductivity.atoms(sp.exp))
+            inflows = [
+                _stated(c, inner) for c in system.conditions if (c.field, c.axis) == (state.name, slope.along[0])
+            ]
+            is_fed = can_dry and any(value not in (None, 0) for value in inflows)
+            if is_supply or is_fed or _vanishes_on_boundary(system, own, conductivity):
                 found.append((term / flux, flux))
     return tuple(found)
 
@@ -39,9 +44,13 @@ def _vanishes_on_boundary(system: System, own: Jet, conductivity: sp.Expr) -> bo
     """As at the drain of a water table. The conductivity there alone would seal it."""
     held = [c.residual for c in system.conditions if c.residual.atoms(Jet) == {own} and c.residual.diff(own).is_number]
     values = [-at_zero(residual, [own]) / residual.diff(own) for residual in held]
+    return any(_is_zero_at(conductivity, own, value) for value in values)
+
+
+def _is_zero_at(conductivity: sp.Expr, own: Jet, value: sp.Expr) -> bool:
     # A power that is still to be fitted is taken as positive.
     powers = {power.exp: sp.S.One for power in conductivity.atoms(sp.Pow) if power.exp.is_Symbol}
-    return any(at_zero(conductivity.xreplace(powers).xreplace({own: own + value}), [own]) == 0 for value in values)
+    return at_zero(conductivity.xreplace(powers).xreplace({own: own + value}), [own]) == 0
 
 
 @lru_cache(maxsize=64)
@@ -63,14 +72,20 @@ def stated_fluxes(system: System) -> dict[Condition, sp.Expr]:
     for state, condition in itertools.product(system.states, system.conditions):
         fluxes = [flux.args[0] for _, flux in seeping_terms(system, state) if flux.args[1].name == condition.axis]
         is_centred = next(axis.centred for axis in system.axes if axis.name == condition.axis)
-        if condition.field != state.name or len(fluxes) != 1 or not is_centred:
-            continue
-        slope = Jet.of(state.name, [condition.axis])
-        factor = sp.factor_terms(condition.residual.diff(slope)) / sp.factor_terms(fluxes[0].diff(slope))
-        rest = sp.expand_mul(at_zero(condition.residual, [slope]) - factor * at_zero(fluxes[0], [slope]))
-        if factor != 0 and not factor.has(Jet) and not rest.has(Jet):
-            stated[condition] = -rest / factor
+        is_own = condition.field == state.name and len(fluxes) == 1 and is_centred
+        if is_own and (value := _stated(condition, fluxes[0])) is not None:
+            stated[condition] = value
     return stated
+
+
+def _stated(condition: Condition, flux: sp.Expr) -> sp.Expr | None:
+    slope = Jet.of(condition.field, [condition.axis])
+    # SymPy would multiply into the branches of a choice, where nothing cancels.
+    choices = {choice: sp.Dummy() for choice in condition.residual.atoms(sp.Piecewise) if choice.has(Jet)}
+    residual, flux = condition.residual.xreplace(choices), flux.xreplace(choices)
+    factor = sp.factor_terms(residual.diff(slope)) / sp.factor_terms(flux.diff(slope))
+    rest = sp.expand_mul(at_zero(residual, [slope]) - factor * at_zero(flux, [slope]))
+    return None if factor == 0 or any(part.has(Jet, *choices.values()) for part in (factor, rest)) else -rest / factor
 
 
 def divergence(system: System, state: State, flux: Diff, differences: Differences) -> sp.Expr:

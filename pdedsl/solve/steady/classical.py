@@ -107,6 +107,7 @@ def relative_residual(equations: Equations, inputs: Inputs, u: np.ndarray) -> np
 
 def _newton(equations: Equations, inputs: Inputs, u: np.ndarray, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
     u, error, pending = u.astype(float), np.full(len(u), np.inf), np.arange(len(u))
+    first_size = norm(u)
     for _ in range(3 if equations.is_linear else _MOST_STEPS):
         own = select(inputs, pending)
         stencil, residual = equations.linearise(u[pending], own)
@@ -115,6 +116,7 @@ def _newton(equations: Equations, inputs: Inputs, u: np.ndarray, tolerance: floa
         error[pending] = relative_size(step, u[pending] + step) * (left if equations.is_linear else 1)
         # Rounding in a large offset, as in a hot wall that is all but uniform, allows no less.
         is_noise = (error[pending] > before / 2) & (norm(step) <= tolerance * norm(u[pending]))
+        is_noise |= norm(u[pending] + step) + norm(step) < TIGHTEST * first_size[pending]
         error[pending[is_noise]] = np.minimum(error[pending[is_noise]], tolerance)
         going = np.isfinite(error[pending]) & (error[pending] > tolerance)
         if not equations.is_linear:

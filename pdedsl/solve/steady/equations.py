@@ -18,7 +18,7 @@ from pdedsl.language.family import Family
 from pdedsl.language.posedness import coefficient
 from pdedsl.lowering.closures import Closure
 from pdedsl.lowering.scheme import discretise
-from pdedsl.lowering.stencils import Geometry, Local, Tap
+from pdedsl.lowering.stencils import Geometry, Local, Size, Tap, step
 from pdedsl.lowering.system import System, as_real, lower
 from pdedsl.lowering.transport import waves_along
 from pdedsl.solve.grading import Gradings
@@ -65,7 +65,9 @@ class Equations:
         self.share *= self.live * (self.grid.volumes / math.prod(self.grid.spacings) if self.grid.graded else 1)
         self._taps = _taps(self.scheme.rates)
         self._slopes = _slopes(tuple(enumerate(self.scheme.rates)))
-        self.is_linear = not any(slope.has(Tap) for slope in self._slopes.values()) and all(
+        # A rate that switches at a level of the state has constant slopes too.
+        tests = [test for formula in self.system.formulas for test in formula.atoms(sp.Rel)]
+        self.is_linear = not any(part.has(Tap, Jet) for part in (*self._slopes.values(), *tests)) and all(
             not slope.has(Tap) and closure.iterations < 2
             for closure in self.scheme.closures
             for slope in _fill_slopes(closure).values()
@@ -99,11 +101,12 @@ class Equations:
 
     @cached_property
     def _divisors(self) -> tuple[sp.Expr, ...]:
-        powers = [power for state in self.system.states for power in state.rate.atoms(sp.Pow) if power.exp.is_negative]
+        powers = [power for state in self.system.states for power in state.rate.atoms(sp.Pow)]
+        powers = [power for power in powers if not (power.exp.is_Integer and power.exp > 0)]
         return tuple({power.base for power in powers if power.base.has(Jet) and not has_derivative(power.base)})
 
     def divisors(self, u: np.ndarray, inputs: Inputs) -> list[np.ndarray]:
-        """The functions of the state that the equations divide by, each as (signal, *grid)."""
+        """The functions of the state that the equations divide by or take a root of, each as (signal, *grid)."""
         if not self._divisors:
             return []
         values = self.values(inputs) | self.grid.mesh | dict(zip(self.parts, u.swapaxes(0, 1), strict=True))
@@ -138,6 +141,8 @@ class Equations:
         weights = {key: slope * scale[:, key[0]] for key, slope in slopes.items()}
         for key, weight in weights.items():
             np.copyto(weight, 0, where=~self.live[key[0]])  # A formula may be singular on the boundary.
+            if not self.is_linear:
+                np.copyto(weight, 0, where=np.isnan(weight))  # As the slope of abs(u_x)^0.5*u_x is at 0.
         for closure in reversed(links):
             self._fold(weights, closure, links[closure])
         for k in states:
@@ -254,7 +259,23 @@ def _taps(formulas: tuple[sp.Expr, ...]) -> tuple[Tap, ...]:
 @lru_cache(maxsize=256)
 def _slopes(formulas: tuple[tuple[Any, sp.Expr], ...]) -> dict[tuple[Any, Tap], sp.Expr]:
     pairs = [(key, tap, formula) for key, formula in formulas for tap in _taps((formula,))]
-    return {(key, tap): without_deltas(formula.diff(tap)) for key, tap, formula in pairs}
+    return {(key, tap): without_deltas(_untied(formula).diff(tap)) for key, tap, formula in pairs}
+
+
+@lru_cache(maxsize=256)
+def _untied(formula: sp.Expr) -> sp.Expr:
+    """Where a flux's candidates tie, as at a level state, their extreme takes the slope of the first and not 0."""
+
+    def chosen(extreme: sp.Max | sp.Min) -> sp.Expr:
+        way, (first, *others) = 1 if isinstance(extreme, sp.Max) else -1, extreme.args
+        if not others[1:]:
+            return first + step(way * (others[0] - first)) * (others[0] - first)
+        rest = extreme.func(*others, evaluate=False)
+        return first + step(way * (rest - first)) * (chosen(rest) - first)
+
+    formula = formula.replace(sp.Abs, Size)
+    extremes = formula.atoms(sp.Max, sp.Min)
+    return formula.xreplace({e: chosen(e) for e in extremes if all(argument.has(Tap) for argument in e.args)})
 
 
 @lru_cache(maxsize=256)

@@ -120,7 +120,11 @@ def _refine(
     while (
         finer := tuple(n if a.count or 2 * n > most else 2 * n for a, n in zip(axes, counts, strict=True))
     ) != counts:
-        coarse, values, counts = values, solved(finer), finer
+        fine = solved(finer)
+        # Rounding can defeat Newton's method on a very fine grid; the last one's error is known.
+        if (np.isnan(fine[:, 0, 0]) & np.isfinite(convergence.error)).any():
+            break
+        coarse, values, counts = values, fine, finer
         convergence.add(probes, relative_difference(values, coarse), 2.0, accuracy=2)
         if largest(convergence.error) <= tolerance:
             break

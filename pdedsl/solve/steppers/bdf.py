@@ -178,6 +178,16 @@ def _hold_back(work: Bdf, block: Block, new: np.ndarray, leading: float, t: floa
 
 
 @helper
+def _stop_past_zero(new: np.ndarray, change: np.ndarray) -> bool:
+    """Shortens each move that has crossed zero, where the slope of a law may jump or be infinite. Says if one did."""
+    has_crossed = False
+    for j in range(len(new)):
+        if new[j] * (new[j] - change[j]) < 0.0:
+            new[j], change[j], has_crossed = 0.01 * new[j], change[j] - 0.99 * new[j], True
+    return has_crossed
+
+
+@helper
 def _iterate(work: Bdf, block: Block, new: np.ndarray, step: Step, leading: float) -> bool:
     """Newton's method from `new`. Gives whether it converged."""
     change, amount, gain, t = work.arrays[_CHANGE], work.arrays[_AMOUNT], work.arrays[_GAIN], step.t + step.dt
@@ -186,7 +196,10 @@ def _iterate(work: Bdf, block: Block, new: np.ndarray, step: Step, leading: floa
     wanted = _ROUNDING if step.is_recorded else 0.1 * work.tolerance
     is_narrow, mismatch = work.linear.band.width <= _NARROW, 0.0
     _store(work, new, t)
-    for iteration in range(30 if step.is_recorded or not step.accepted else 6):
+    patience = 30 if step.is_recorded or not step.accepted else 6
+    for iteration in range(30):
+        if iteration >= patience:
+            break
         if is_stale:
             differentiate(work.linear, block, new, change, t, work.jacobian, _NEAR_ZERO)
         is_due = not iteration or mismatch > work.tolerance
@@ -203,6 +216,10 @@ def _iterate(work: Bdf, block: Block, new: np.ndarray, step: Step, leading: floa
         add_scaled(1.0, gain, amount)
         add_scaled(1.0, change, new)
         size = relative_size(block, change)
+        has_crossed = iteration > 1 and _stop_past_zero(new, change)
+        if has_crossed:
+            # A shorter step would not help here, and a full cell turns what is left over into a spike of pressure.
+            patience, wanted = 30, min(wanted, 1e-3 * work.tolerance)
         _hold_back(work, block, new, leading, t, wanted)
         for j in range(len(new)):
             gain[j] = work.stored[0, j] - amount[j]
@@ -219,7 +236,7 @@ def _iterate(work: Bdf, block: Block, new: np.ndarray, step: Step, leading: floa
             # Across a kink, whole steps can go back and forth for ever.
             add_scaled(-0.5, change, new)
             _store(work, new, t)
-        is_stale, previous = iteration > 0 and ratio > 0.2, size
+        is_stale, previous = has_crossed or (iteration > 0 and ratio > 0.2), size
     return False
 
 
