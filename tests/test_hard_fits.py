@@ -6,6 +6,7 @@ import xarray as xr
 from scipy import special
 
 import pdedsl
+from pdedsl.solve.inputs import through_samples
 
 ROD = "x in [0, 1]\nu = 0 on boundary\nu = 0 at t = 0\n"
 
@@ -87,3 +88,17 @@ def test_the_free_constant_of_a_stream_function_is_no_unknown():
 def test_an_until_within_the_first_frame_is_reached():
     text = "u_t = 1e-9*u_xx\nx in [0, 1]\nt in [0, 1e9]\nu = 0 on boundary\nu = sin(pi*x) at t = 0"
     assert list(pdedsl.simulate(text, until=10).t) == [0, 10]
+
+
+@pytest.mark.parametrize("moment", [1, 1e-6])
+def test_an_input_is_level_over_a_long_gap_after_its_steps(moment):
+    at = np.array([0, 5000, 5000 + moment, 9000, 9000 + moment, 9600, 9600 + moment, 14400])
+    spline = through_samples(np.array([[1.0, 1, 0, 0, 1, 1, 0, 0]]), [at]).spline
+    assert spline(np.array([[2500, 7000, 9300, 10000, 12000]])).ravel() == pytest.approx([1, 0, 1, 0, 0])
+
+
+def test_a_water_table_that_rises_into_a_dry_bank():
+    t, x = np.linspace(0, 1, 21), np.linspace(0.1, 0.9, 5)
+    h = np.maximum(t[:, None] - x / np.sqrt(0.7), 0)
+    text = "h_t = (K*h*h_x)_x\nx in [0, 1]\nh = t at x = 0\nno flux at x = 1\nh = 0 at t = 0\nunknown K"
+    fitted(text, {"t": t, "x": x, "h": noisy(h, 1e-3)}, {"K": 0.7}, 0.005)

@@ -9,7 +9,7 @@ from scipy import integrate, optimize, special
 import pdedsl
 
 LOAM = """
-Se(h) = (1 + abs(0.036*h)^1.56)^(1/1.56 - 1)
+Se(h) = (1 + max(-0.036*h, 0)^1.56)^(1/1.56 - 1)
 theta(h) = 0.078 + 0.352*Se(h)
 K(h) = 24.96*sqrt(Se(h))*(1 - (1 - Se(h)^(1.56/0.56))^(0.56/1.56))^2
 theta(h)_t = (K(h)*(h_z + 1))_z

@@ -16,7 +16,7 @@ from pdedsl.solve.grid import Sampling
 from pdedsl.solve.pilot import Starts
 from pdedsl.solve.problem import Solved
 from pdedsl.solve.solution import ALONE, Group, Resolution
-from pdedsl.solve.steppers.job import OK
+from pdedsl.solve.steppers.job import OK, STEP_LIMIT
 
 # The Jacobian only steers, so it may come from a cheaper solve than the misfit does.
 _JACOBIAN_TOLERANCE = 3e-3
@@ -30,6 +30,7 @@ class Solves:
         self.fine, self.coarse = np.empty((2, len(self.experiment)), object)
         self._chosen_at, self._tolerance = np.full((len(self.experiment), len(self.experiment.heads)), np.nan), 0.0
         self._solvers: dict[Resolution, FiniteSolver] = {}
+        self._stiffening: set[Resolution] = set()
         self.most_steps = 200_000 + 20 * len(self.experiment.sampling.times)
 
     def starts(self, unknowns: np.ndarray, which: np.ndarray) -> Starts:
@@ -127,9 +128,16 @@ class Solves:
                 self.nuisance.parameters(*own),
                 self.nuisance.starts(*own, problem.grid(resolution.counts, resolution.gradings)),
             )
-            resolution = problem.restep(resolution, parameters[leaders], start[leaders], sampling.times)
-            solver = self._solvers.get(resolution) or self._solvers.setdefault(resolution, problem.solver(resolution))
-            values = solver.run(parameters, start, sampling, group.of(rows), self.most_steps).values
+            suited = problem.restep(resolution, parameters[leaders], start[leaders], sampling.times)
+            # The stiffness at the start can mislead, as that of a dry medium does. The grid's own stepper saw it all.
+            is_misled = suited.stepper == "explicit" and resolution in self._stiffening
+            for tried in dict.fromkeys([resolution if is_misled else suited, resolution]):
+                solver = self._solvers.get(tried) or self._solvers.setdefault(tried, problem.solver(tried))
+                solution = solver.run(parameters, start, sampling, group.of(rows), self.most_steps)
+                if tried.stepper != "explicit" or (solution.status != STEP_LIMIT).all():
+                    break
+                self._stiffening.add(resolution)
+            values = solution.values
             parts.append((rows[leaders] // group.size, values))
         if len(parts) == 1:
             return parts[0][1]

@@ -76,8 +76,14 @@ def _control_points(values: np.ndarray, at: np.ndarray) -> np.ndarray:
     corners, leaving = _corners(values, at), np.diff(values)
     arriving, is_smooth = leaving, ~(corners[..., :-1] | corners[..., 1:])
     if is_smooth.any():
+        from scipy.ndimage import maximum_filter1d
+
         slopes, gaps = _slopes(values, at), np.diff(at)
-        leaving, arriving = (np.where(is_smooth, s * gaps, leaving) for s in (slopes[..., :-1], slopes[..., 1:]))
+        rises = [slopes[..., :-1] * gaps, slopes[..., 1:] * gaps]
+        # A slope from close samples would throw the cubic far out over a long gap beside them.
+        nearby = (maximum_filter1d(values, _NEAR + 2) + maximum_filter1d(-values, _NEAR + 2))[..., 1:]
+        is_smooth &= np.maximum(*(abs(rise - leaving) for rise in rises)) <= nearby / 2
+        leaving, arriving = (np.where(is_smooth, rise, leaving) for rise in rises)
     points = np.empty((*values.shape[:-1], 3 * len(at) - 2))
     points[..., ::3] = values
     points[..., 1::3], points[..., 2::3] = values[..., :-1] + leaving / 3, values[..., 1:] - arriving / 3
