@@ -3,12 +3,14 @@
 import subprocess
 import sys
 
+import numba
 import numpy as np
 import pytest
 import torch
 
 import pdedsl
 from pdedsl.codegen.torch_source import torch_module
+from pdedsl.codegen.vector_math import exp
 from pdedsl.language.complete import complete
 from pdedsl.language.load import load_family
 from pdedsl.lowering.system import lower
@@ -126,3 +128,11 @@ def test_the_residual_is_one_graph_for_torch_compile():
     traced = torch.compile(kernels.residual, fullgraph=True, backend="eager")
     torch.testing.assert_close(traced(*arguments), kernels.residual(*arguments))
     assert pdedsl.kernels("burgers", fused=True).residual is not kernels.residual
+
+
+def test_the_kernels_exponential_is_right_to_rounding_over_the_whole_range():
+    places = np.r_[
+        np.random.default_rng(0).uniform(-708, 709, 1000), -np.inf, -800, -745, 0, 709.7, 710, np.inf, np.nan
+    ]
+    with np.errstate(over="ignore"):
+        np.testing.assert_allclose(numba.vectorize(lambda x: exp(x))(places), np.exp(places), rtol=5e-16)

@@ -93,6 +93,6 @@ def _version() -> str:
     root = Path(__file__).parents[1]
     paths = [
         *sorted(root.glob("solve/*/*.py")),
-        *(root / "codegen" / f"{name}.py" for name in ("cubic", "jit", "kernels")),
+        *(root / "codegen" / f"{name}.py" for name in ("cubic", "jit", "kernels", "vector_math")),
     ]
     return f"{zlib.crc32(b''.join(path.read_bytes() for path in paths)):x}"

@@ -10,6 +10,7 @@ import numba
 
 from pdedsl.codegen.cache import load_source
 from pdedsl.codegen.jit import COMPILING, OPTIONS, NoAlias, through_cache
+from pdedsl.codegen.vector_math import vector_math
 
 _ARRAY = numba.types.CPointer(numba.float64)
 _SIGNATURE = numba.void(_ARRAY, _ARRAY, _ARRAY, numba.float64, numba.float64, _ARRAY, _ARRAY, _ARRAY)
@@ -29,6 +30,7 @@ class Kernels(NamedTuple):
 @cache
 def compile_kernels(source: str) -> Kernels:
     module = load_source(source, on_disk=True)
+    vars(module)["math"] = vector_math
 
     def build(name: str) -> Any:
         function = getattr(module, name)

@@ -223,7 +223,9 @@ class Problem(Pilot):
     ) -> tuple[int, ...]:
         """As far ahead as the error calls for, or a step further after a failure."""
         finer, has_failed = self.finer(counts), (so_far.status[which] != OK).all()
-        for _ in range(1 if has_failed or last.method[1] in (0, 4) else 2):
+        # Once the error falls as the scheme's order says it should, the grid that will do can be foreseen.
+        is_foreseen = not last.upwind and order >= last.accuracy - 0.25
+        for _ in range(1 if has_failed or last.method[1] in (0, 4) else 4 if is_foreseen else 2):
             ratio, further = max(np.divide(finer, counts)), self.finer(finer)
             # Until the grid resolves a smooth solution, the order that it shows says little.
             fall = ratio ** (8 if last.stepper == "exponential" else order if last.upwind else last.accuracy)
@@ -310,7 +312,7 @@ def _tightening(resolution: Resolution, ratio: float, order: float) -> float:
     if resolution.upwind and order < 1.5:
         return ratio ** (order + 0.25)
     # Where a smooth solution converges slowly, the steps are the likely cause.
-    return max(ratio ** min(3, resolution.method[1] or 3), 10 * (resolution.accuracy == 4 and order < 1.5))
+    return max(min(ratio, 3) ** min(3, resolution.method[1] or 3), 10 * (resolution.accuracy == 4 and order < 1.5))
 
 
 def _rounded(count: float) -> int:
