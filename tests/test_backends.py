@@ -134,5 +134,5 @@ def test_the_kernels_exponential_is_right_to_rounding_over_the_whole_range():
     places = np.r_[
         np.random.default_rng(0).uniform(-708, 709, 1000), -np.inf, -800, -745, 0, 709.7, 710, np.inf, np.nan
     ]
-    with np.errstate(over="ignore"):
+    with np.errstate(all="ignore"):
         np.testing.assert_allclose(numba.vectorize(lambda x: exp(x))(places), np.exp(places), rtol=5e-16)
