@@ -87,9 +87,10 @@ class Solves:
             solved = self.converge(unknowns, which, tolerance)
             fine, coarse = solved.first_within(tolerance), solved.first_within(max(loose, tolerance))
             if (solved.solution.status == OK).all():
-                self.most_steps = max(
-                    2000 + 20 * int(solved.solution.steps.max()), self.most_steps * (len(which) < len(self.fine))
-                )
+                # The steps are those of the finest grid, and a coarser one may take far more of a cheaper kind.
+                is_mixed = any(own.stepper != solved.resolution.stepper for own in {*fine, *coarse})
+                needed = (2000 + 20 * int(solved.solution.steps.max())) * (10 if is_mixed else 1)
+                self.most_steps = max(needed, self.most_steps * (len(which) < len(self.fine)))
         self._chosen_at[which], self._tolerance = unknowns[:, : len(self.experiment.heads)], tolerance
         loosened = {
             resolution: replace(resolution, tolerance=max(resolution.tolerance, loose / 100))
