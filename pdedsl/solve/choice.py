@@ -132,7 +132,7 @@ class Chooser:
         named = cast(Stepper | None, "bdf" if fallback == FALLBACKS else None if scheme == "upwind" else scheme)
         if self._has_balance and named in (None, "implicit"):
             named = "bdf"
-        resolution = replace(resolution, stepper=named or self._cheapest(resolution, frozen, grid, horizon, len(times)))
+        resolution = replace(resolution, stepper=named or self._cheapest(resolution, frozen, grid, times, len(start)))
         if upwind and resolution.stepper == "explicit":
             # A front is never smooth enough for a tight error estimate; the Courant number sets the step instead.
             crossings = crossing_rates(
@@ -239,9 +239,7 @@ class Chooser:
             return resolution
         grid = self.grid(resolution.counts, resolution.gradings)
         frozen = Frozen.at(self.system, self.layout, grid, parameters, start, times, pooled=True)
-        return replace(
-            resolution, stepper=self._cheapest(resolution, frozen, grid, float(times[-1] - times[0]) or 1.0, len(times))
-        )
+        return replace(resolution, stepper=self._cheapest(resolution, frozen, grid, times, len(start)))
 
     def robust(
         self, counts: tuple[int, ...], parameters: np.ndarray, start: np.ndarray, times: np.ndarray, survey: Survey
@@ -297,10 +295,11 @@ class Chooser:
                 return False
         return True
 
-    def _cheapest(self, resolution: Resolution, frozen: Frozen, grid: Grid, horizon: float, frames: int) -> Stepper:
+    def _cheapest(self, resolution: Resolution, frozen: Frozen, grid: Grid, times: np.ndarray, signals: int) -> Stepper:
         """Costs are in evaluations of the rate."""
         if self.system.is_constrained and len(grid.axes) == 1:
             return "implicit"
+        horizon, frames = float(times[-1] - times[0]) or 1.0, len(times)
         _, damping, frequency = frozen.spectrum(grid.spacings)
         if (
             resolution.upwind
@@ -324,7 +323,8 @@ class Chooser:
         if self.system.is_constrained:
             costs["explicit"] *= _STEADY_SOLVE
             return min(costs, key=lambda name: costs[name])
-        if costs["explicit"] * grid.size * states * (1 + 3 * self.slow_calls) < _TRIFLE:
+        # Eight signals share a vector.
+        if costs["explicit"] * grid.size * states * (1 + 3 * self.slow_calls) * math.ceil(signals / 8) < _TRIFLE:
             return "explicit"
         # At order 2 the errors of many steps add up, which along one axis a band makes cheap to avoid.
         if len(grid.axes) > 1 and is_dissipative(self.system) and frequency.max() < 0.1 * damping.max():

@@ -33,6 +33,7 @@ class Frozen:
     steepness: np.ndarray | None = None
 
     @classmethod
+    @np.errstate(all="ignore")
     def at(
         cls,
         system: System,
@@ -53,7 +54,8 @@ class Frozen:
         low, steepness = np.full((len(couplings), rows), np.inf), np.zeros((len(grid.axes), rows))
         high = -low
         for values in evaluated(formulas, system, layout, grid, parameters, state, times):
-            values = [value * _fineness(grid, c.orders) for c, value in zip(couplings, values, strict=True)]
+            if grid.graded:
+                values = [value * _fineness(grid, c.orders) for c, value in zip(couplings, values, strict=True)]
             for k, value in enumerate(values):
                 value = _by_signal(value, pooled)
                 low[k], high[k] = np.minimum(low[k], value.min(axis=1)), np.maximum(high[k], value.max(axis=1))
