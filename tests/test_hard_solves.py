@@ -186,3 +186,17 @@ def test_a_wall_stops_the_velocity_of_a_flow_that_is_written_in_it():
     flow = ("h_t + (h*u)_x = 0", "(h*u)_t + (h*u^2 + h^2/2)_x = 0", "h = 1 + 1e-4*cos(pi*x) at t = 0", "u = 0 at t = 0")
     data = solved(*flow, "x in [0, 1], 64 cells", "t in [0, 1], 3 frames", "no flux on boundary")
     assert data.h.values[-1] == pytest.approx(1 - 1e-4 * np.cos(np.pi * data.x.values), abs=2e-6)
+
+
+def test_a_soil_that_is_written_with_its_capacity_conserves_its_water():
+    capacity = "where(h < 0, 0.352*0.56*0.036*abs(0.036*h)^0.56*(1 + abs(0.036*h)^1.56)^(1/1.56 - 2), 0)*h_t"
+    assert solved(LOAM.replace("theta(h)_t", capacity)).h.values == pytest.approx(solved(LOAM).h.values, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("peak", "heat"),
+    [("where(abs(T) < 0.05, 500*(1 + cos(20*pi*T)), 0)", 50), ("where(T < -1e-3, 5e-5*abs(T)^(-3), 0)", 25)],
+)
+def test_other_peaks_of_a_capacity_hold_their_latent_heat(peak, heat):
+    rest = ("x in [0, 1]", "t in [0, 12], 3 frames", "T = 20 at t = 0", "no flux on boundary")
+    assert solved(f"(1 + {peak})*T_t = 0.01*T_xx - 10", *rest)["T"].values[-1] == pytest.approx(heat - 100, abs=0.01)

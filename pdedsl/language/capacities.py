@@ -10,6 +10,8 @@ import sympy as sp
 
 from pdedsl.language.calculus import Jet, at_zero
 
+_SIZE = sp.Dummy(positive=True)
+
 
 def amount_of(capacity: sp.Expr, field: Jet, has_shocks: bool) -> sp.Expr | None:
     """None where the capacity has no such feature, or no integral that is known here."""
@@ -39,6 +41,10 @@ def _integral(formula: sp.Expr, field: Jet) -> sp.Expr:
         return factor * _by_branches(core, field)
     if isinstance(core, sp.exp) and core.args[0].is_polynomial(field):
         return factor * _of_exponential(core.args[0], field)
+    if core.has(abs(field)) and not core.xreplace({abs(field): _SIZE}).has(field):
+        return factor * _of_even(core, field)
+    if isinstance(core, sp.cos) and not (slope := core.args[0].diff(field)).has(field):
+        return factor * sp.sin(core.args[0]) / slope
     base, power = core.as_base_exp()
     if isinstance(base, sp.cosh | sp.tanh) and not (slope := base.args[0].diff(field)).has(field):
         if isinstance(base, sp.cosh) and power == -2:
@@ -50,7 +56,20 @@ def _integral(formula: sp.Expr, field: Jet) -> sp.Expr:
             return factor * (size + sp.log(1 + sp.exp(-2 * size))) / slope
     if base.is_polynomial(field) and not power.has(field):
         return factor * _of_power(base, power, field)
+    # A power of a sum, times that sum's slope: as the capacities of van Genuchten and Haverkamp are.
+    for base, power in (part.as_base_exp() for part in sp.Mul.make_args(core)):
+        ratio = sp.powsimp(sp.powdenest(core / base**power / base.diff(field)))
+        if base.is_Add and power != -1 and not ratio.has(field) and not power.has(field):
+            return factor * ratio * base ** (power + 1) / (power + 1)
     raise _NoIntegral
+
+
+def _of_even(formula: sp.Expr, field: Jet) -> sp.Expr:
+    """Of a function of abs(field). Where it has no integral from 0, a `where` must keep the field from there."""
+    outward = _integral(formula.xreplace({abs(field): _SIZE}), _SIZE)
+    powers = {power: sp.S.Zero for power in outward.atoms(sp.Pow) if power.base == _SIZE}
+    outward = (outward - at_zero(outward.xreplace(powers), [_SIZE])).xreplace({_SIZE: abs(field)})
+    return sp.Piecewise((-outward, field < 0), (outward, True))
 
 
 def _of_power(base: sp.Expr, power: sp.Expr, field: Jet) -> sp.Expr:
