@@ -176,9 +176,10 @@ def test_ponding_of_no_depth_keeps_a_loam_at_the_cusp_of_its_conductivity():
     assert abs(data.h[-1, -15:]).max() < 0.1 and data.h[-1, -38] > -50 and data.h[-1, 0] < -200
 
 
-def test_a_stated_flux_enters_a_medium_that_cannot_yet_conduct():
+@pytest.mark.parametrize("diffusion", ["(u^2*u_x)_x", "(u^3)_xx/3"])
+def test_a_stated_flux_enters_a_medium_that_cannot_yet_conduct(diffusion):
     ends = ("-u^2*u_x = 1 at x = 0", "no flux at x = 3")
-    data = solved("u_t = (u^2*u_x)_x", "x in [0, 3], 60 cells", "t in [0, 1], 5 frames", "u = 0 at t = 0", *ends)
+    data = solved(f"u_t = {diffusion}", "x in [0, 3], 60 cells", "t in [0, 1], 5 frames", "u = 0 at t = 0", *ends)
     assert (3 * data.u.mean("x")).values == pytest.approx(data.t.values, abs=1e-6)
 
 
@@ -200,3 +201,11 @@ def test_a_soil_that_is_written_with_its_capacity_conserves_its_water():
 def test_other_peaks_of_a_capacity_hold_their_latent_heat(peak, heat):
     rest = ("x in [0, 1]", "t in [0, 12], 3 frames", "T = 20 at t = 0", "no flux on boundary")
     assert solved(f"(1 + {peak})*T_t = 0.01*T_xx - 10", *rest)["T"].values[-1] == pytest.approx(heat - 100, abs=0.01)
+
+
+def test_a_narrow_beam_on_the_axis_of_a_cylinder():
+    rod = ("r in [0, 0.3], cylinder", "t in [0, 100], 3 frames", "T = 0 at t = 0", "T = 0 at r = 0.3")
+    data = solved("T_t = 1e-5*laplace(T) + 1e3*exp(-r^2/1e-8)", *rod)
+    squares = data.r.values**2
+    exact = 0.25 * (special.exp1(squares / (1e-8 + 4e-3)) - special.exp1(squares / 1e-8))
+    assert data["T"].values[-1] == pytest.approx(exact, abs=1e-3)

@@ -41,7 +41,7 @@ def _integral(formula: sp.Expr, field: Jet) -> sp.Expr:
         return factor * _by_branches(core, field)
     if isinstance(core, sp.exp) and core.args[0].is_polynomial(field):
         return factor * _of_exponential(core.args[0], field)
-    if core.has(abs(field)) and not core.xreplace({abs(field): _SIZE}).has(field):
+    if core.has(abs(field)) and core.xreplace({field: -field}) == core:
         return factor * _of_even(core, field)
     if isinstance(core, sp.cos) and not (slope := core.args[0].diff(field)).has(field):
         return factor * sp.sin(core.args[0]) / slope
@@ -66,7 +66,7 @@ def _integral(formula: sp.Expr, field: Jet) -> sp.Expr:
 
 def _of_even(formula: sp.Expr, field: Jet) -> sp.Expr:
     """Of a function of abs(field). Where it has no integral from 0, a `where` must keep the field from there."""
-    outward = _integral(formula.xreplace({abs(field): _SIZE}), _SIZE)
+    outward = _integral(formula.xreplace({field: _SIZE}), _SIZE)
     powers = {power: sp.S.Zero for power in outward.atoms(sp.Pow) if power.base == _SIZE}
     outward = (outward - at_zero(outward.xreplace(powers), [_SIZE])).xreplace({_SIZE: abs(field)})
     return sp.Piecewise((-outward, field < 0), (outward, True))

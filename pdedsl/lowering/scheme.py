@@ -55,7 +55,7 @@ def discretise(
         rates = [_guarded(rate + change) for rate, change in zip(rates, changes, strict=True)]
     for k, state in enumerate(system.states):
         for factor, flux in seeping_terms(system, state):
-            rates[k] += differences.at(factor, origin) * divergence(system, state, clamp_powers(flux), differences)
+            rates[k] += differences.at(factor, origin) * divergence(system, state, flux, differences, clamp_powers)
     taps = set().union(*(rate.atoms(Tap) for rate in rates))
     least = differences.accuracy // 2
     ghosts = tuple(max([least, *(abs(tap.offset[k]) for tap in taps)]) for k in range(len(system.axes)))

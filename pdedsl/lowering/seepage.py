@@ -8,12 +8,13 @@ changes faster than diffusion can smooth it, as just under saturation, the upstr
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 
 import sympy as sp
 
-from pdedsl.language.calculus import Diff, Jet, additive_terms, at_zero, has_derivative
+from pdedsl.language.calculus import Diff, Jet, additive_terms, at_zero, has_derivative, pointwise
 from pdedsl.language.family import Condition
 from pdedsl.lowering.differences import Differences
 from pdedsl.lowering.stencils import HALF, TINY, Offset, Size, Tap, shifted, step
@@ -27,17 +28,27 @@ def seeping_terms(system: System, state: State) -> tuple[tuple[sp.Expr, Diff], .
     is_supply = state.balance is not None and state.rate == state.balance.supply
     for term in additive_terms(state.rate):
         for flux in (factor for factor in sp.Mul.make_args(term) if isinstance(factor, Diff)):
-            inner, slope = flux.args[0], Jet.of(state.name, [flux.args[1].name])
-            if flux.args[2] != 1 or inner.has(Diff) or not (conductivity := inner.diff(slope)).has(own):
+            inner, slope = _inside(flux), Jet.of(state.name, [flux.args[1].name])
+            if (
+                flux.args[2] > 2 - has_derivative(flux.args[0])
+                or inner.has(Diff)
+                or not (conductivity := inner.diff(slope)).has(own)
+            ):
                 continue
             can_dry = _is_zero_at(conductivity, own, sp.S.Zero) or any(e.has(own) for e in conductivity.atoms(sp.exp))
             inflows = [
                 _stated(c, inner) for c in system.conditions if (c.field, c.axis) == (state.name, slope.along[0])
             ]
             is_fed = can_dry and any(value not in (None, 0) for value in inflows)
-            if is_supply or is_fed or _vanishes_on_boundary(system, own, conductivity):
+            if is_fed or (flux.args[2] == 1 and (is_supply or _vanishes_on_boundary(system, own, conductivity))):
                 found.append((term / flux, flux))
     return tuple(found)
+
+
+def _inside(divergence: Diff) -> sp.Expr:
+    """Its flux; that of (u^2)_xx is 2*u*u_x."""
+    inner, axis, order = divergence.args
+    return pointwise(Diff(inner, axis, 1)) if order == 2 and not has_derivative(inner) else inner
 
 
 def _vanishes_on_boundary(system: System, own: Jet, conductivity: sp.Expr) -> bool:
@@ -70,7 +81,7 @@ def stated_fluxes(system: System) -> dict[Condition, sp.Expr]:
     """
     stated = {}
     for state, condition in itertools.product(system.states, system.conditions):
-        fluxes = [flux.args[0] for _, flux in seeping_terms(system, state) if flux.args[1].name == condition.axis]
+        fluxes = [_inside(flux) for _, flux in seeping_terms(system, state) if flux.args[1].name == condition.axis]
         is_centred = next(axis.centred for axis in system.axes if axis.name == condition.axis)
         is_own = condition.field == state.name and len(fluxes) == 1 and is_centred
         if is_own and (value := _stated(condition, fluxes[0])) is not None:
@@ -88,9 +99,11 @@ def _stated(condition: Condition, flux: sp.Expr) -> sp.Expr | None:
     return None if factor == 0 or any(part.has(Jet, *choices.values()) for part in (factor, rest)) else -rest / factor
 
 
-def divergence(system: System, state: State, flux: Diff, differences: Differences) -> sp.Expr:
+def divergence(
+    system: System, state: State, flux: Diff, differences: Differences, clamp: Callable[[sp.Expr], sp.Expr]
+) -> sp.Expr:
     axis, origin = [entry.symbol for entry in system.axes].index(flux.args[1]), (sp.S.Zero,) * len(system.axes)
-    low, high = (_through_face(system, state, flux.args[0], differences, axis, side) for side in (0, 1))
+    low, high = (_through_face(system, state, clamp(_inside(flux)), differences, axis, side) for side in (0, 1))
     return (high - low) / differences.width(axis, origin)
 
 

@@ -127,14 +127,18 @@ def _widths(samples: np.ndarray, height: np.ndarray, peaks: tuple[np.ndarray, ..
 
 
 def _collected(samples: np.ndarray, gaps: list[np.ndarray], heights: list[np.ndarray]) -> list[Features]:
-    widths = np.full(samples.shape, np.inf)
+    # A peak is kept apart from a switch or a pole at its place, as a beam on the axis of a cylinder is from 1/r.
+    peaks, breaks = np.full((2, *samples.shape), np.inf)
     for height in heights:
         where = np.nonzero(_peaks(height)[0])
-        widths[where] = np.minimum(widths[where], _widths(samples, height, where))
+        own = _widths(samples, height, where)
+        peaks[where] = np.minimum(peaks[where], np.where(own > 0, own, np.inf))
+        breaks[where] = np.where(own == 0, 0, breaks[where])
     for gap in gaps:
-        widths[..., 1:][_crossings(gap)] = 0
-    signal, probe, sample = np.nonzero(np.isfinite(widths))
-    places, found = samples[signal, probe, sample], widths[signal, probe, sample]
+        breaks[..., 1:][_crossings(gap)] = 0
+    widths = np.stack([peaks, breaks])
+    kind, signal, probe, sample = np.nonzero(np.isfinite(widths))
+    places, found = samples[signal, probe, sample], widths[kind, signal, probe, sample]
     order = np.lexsort((places, signal))
-    cuts = np.searchsorted(signal, np.arange(1, len(samples)))
+    cuts = np.searchsorted(signal[order], np.arange(1, len(samples)))
     return list(map(Features, np.split(places[order], cuts), np.split(found[order], cuts)))
