@@ -102,3 +102,10 @@ def test_a_water_table_that_rises_into_a_dry_bank():
     h = np.maximum(t[:, None] - x / np.sqrt(0.7), 0)
     text = "h_t = (K*h*h_x)_x\nx in [0, 1]\nh = t at x = 0\nno flux at x = 1\nh = 0 at t = 0\nunknown K"
     fitted(text, {"t": t, "x": x, "h": noisy(h, 1e-3)}, {"K": 0.7}, 0.005)
+
+
+def test_the_fine_cells_follow_a_spill_whose_place_is_unknown():
+    t, x = np.linspace(60, 3600, 60), np.array([300.0, 400, 500])
+    u = 100 / np.sqrt(1 + 20 * t[:, None]) * np.exp(-((x - 433) ** 2) / (1 + 20 * t[:, None]))
+    text = "u_t = D*u_xx\nx in [-inf, inf]\nu = 100*exp(-(x - x0)^2) at t = 0\nunknown D, x0 in [0, 1000]"
+    fitted(text, {"t": t, "x": x, "u": noisy(u, 1e-3)}, {"D": 5, "x0": 433}, 1e-3)

@@ -107,8 +107,21 @@ class Solves:
         values = unknowns[:, : len(heads)]
         size = np.maximum(np.minimum(abs(values), abs(chosen_at)), 0.02 * heads.size)
         moved = (abs(values - chosen_at) > 0.5 * size).any(axis=1)
+        for row in np.flatnonzero(~moved & [any(own.gradings) for own in self.fine[which]]):
+            before = np.concatenate([chosen_at[row], unknowns[row, len(heads) :]])
+            moved[row] = np.isfinite(before).all() and self._spots_moved(before, unknowns[row], which[row])
         if moved.any() and not self.experiment.problem.grid_is_declared:
             self.choose_grids(unknowns[moved], which[moved], self._tolerance)
+
+    def _spots_moved(self, before: np.ndarray, now: np.ndarray, signal: int) -> bool:
+        """Whether a narrow source or start has left the fine cells that were laid for it."""
+        rows = [self.nuisance.parameters(unknowns[None], np.array([signal])) for unknowns in (before, now)]
+        old, new = (next(iter(self.experiment.problem.spots(row, self.experiment.sampling.times))) for row in rows)
+        return any(
+            all(abs(spot.place - other.place) > spot.length for other in laid)
+            for laid, spots in zip(old, new, strict=True)
+            for spot in spots
+        )
 
     def solve(
         self, unknowns: np.ndarray, which: np.ndarray, resolutions: np.ndarray, sampling: Sampling, group: Group = ALONE
