@@ -53,7 +53,7 @@ def refine(
         unknowns = search(shooting, unknowns, everyone, prior, effort)
     elif experiment.problem.has_shocks and not experiment.problem.grid_is_declared:
         # On a fine grid the misfit is a staircase, with a step for each sample that a shock passes.
-        use_rough_grid(shooting, unknowns, everyone)
+        use_rough_grid(shooting, unknowns[:1], everyone)
         rough = minimise(shooting, unknowns, prior)
         unknowns[~rough.failed] = rough.unknowns[~rough.failed]
     # A rough first guess may need a far finer grid than the answer does, so the first round is loose.

@@ -38,8 +38,9 @@ def spread_of_values(heads: Heads, count: int) -> np.ndarray:
     )
 
 
-def use_rough_grid(shooting: Shooting, guess: np.ndarray, which: np.ndarray) -> None:
-    problem, first = shooting.experiment.problem, guess[which[:1]]
+def use_rough_grid(shooting: Shooting, first: np.ndarray, which: np.ndarray) -> None:
+    """For the signals `which`. `first` holds the unknowns of the first of them, as one row."""
+    problem = shooting.experiment.problem
     parameters, sampling = shooting.nuisance.parameters(first, which[:1]), shooting.experiment.sampling
     # The grid must suit values that are decades apart, so it follows the formulas and the sensors and not one solve.
     survey = problem.outline(parameters, sampling)
@@ -62,7 +63,7 @@ def search(shooting: Shooting, guess: np.ndarray, which: np.ndarray, prior: Prio
     experiment, heads = shooting.experiment, shooting.experiment.heads
     if not len(heads):
         return guess
-    first = guess.copy()
+    first = guess[which[:1]].copy()
     first[:, : len(heads)] = heads.typical
     use_rough_grid(shooting, first, which)
     # A scheme that the user chose may need far more steps than the one that suits the equation.

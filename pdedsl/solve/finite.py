@@ -46,7 +46,6 @@ _WIDE, _TILED = 4096, 32_768
 # A Chebyshev stage on fewer nodes does not repay a thread.
 _STRIP = 100_000
 _WANTED = np.zeros(1, np.int8)
-_BANDED = ("implicit", "bdf")
 # Nodes along each axis that interpolate a spectral solution, by number of axes.
 _SPECTRAL_WIDTH = {1: 12, 2: 8, 3: 6}
 
@@ -189,7 +188,7 @@ class FiniteSolver:
             is_large
             and not (group or self.system.is_constrained)
             and not self.spectral
-            and self.resolution.stepper not in _BANDED
+            and not self.resolution.is_banded
         )
 
     def _blocks(self, signals: np.ndarray, group: int, source: NumbaSource) -> np.ndarray:
@@ -198,7 +197,7 @@ class FiniteSolver:
             return signals.reshape(-1, group)
         if self.system.is_constrained and not self.spectral:
             return signals[:, None]
-        is_small = self.resolution.stepper in _BANDED or (self.live.size <= 64 and not source.volumes)
+        is_small = self.resolution.is_banded or (self.live.size <= 64 and not source.volumes)
         lanes = min(16 if is_small else 8 if self.live.size < _WIDE else 1, math.ceil(len(signals) / thread_count()))
         return np.pad(signals, (0, -len(signals) % lanes), mode="edge").reshape(-1, lanes)
 
@@ -213,7 +212,7 @@ class FiniteSolver:
         if self.spectral:
             require_memory(60 * size * thread_count(), "the exponential solver")
             return exponential_workspace(self.spectral, self.grid, lanes)
-        if stepper in _BANDED:
+        if self.resolution.is_banded:
             require_memory(3 * self.band.width * size * thread_count(), "the implicit solver's matrix")
             linear = band.workspace(size, lanes, self.band)
             if stepper == "implicit":

@@ -70,7 +70,7 @@ class Pilot(Chooser):
             so_far = Survey(spots, replace(adaptation.from_formulas(), gradings=grid.gradings))
             start, read = starts(grid, which), Sampling(times, mesh_points(lines))
             for resolution in self.rough_choices(grid.counts, parameters[which], start, times, _TOLERANCE, so_far):
-                patience = self.patience(times) // (10 if resolution.stepper in ("implicit", "bdf") else 1)
+                patience = self.patience(times) // (10 if resolution.is_banded else 1)
                 found = self.solver(resolution).run(
                     parameters[which], start, read, most_steps=min(most_steps, patience)
                 )

@@ -238,7 +238,7 @@ class Problem(Pilot):
     def _work(self, steps: np.ndarray, last: Resolution, finer: tuple[int, ...]) -> np.ndarray:
         """Of a solve on the finer grid, in node updates of the usual cost."""
         nanoseconds = 150.0 * self.slow_calls
-        if last.stepper in ("implicit", "bdf"):
+        if last.is_banded:
             nanoseconds += (len(self.system.parts) * math.prod(finer) / max(finer) * last.accuracy / 2) ** 2 / 3
         growth = max(np.divide(finer, last.counts)) ** (2 if last.stepper == "chebyshev" and any(last.gradings) else 1)
         return steps * growth * math.prod(finer) * max(1, nanoseconds / 150)

@@ -34,6 +34,11 @@ class Resolution:
     positive: tuple[sp.Expr, ...] = ()
 
     @property
+    def is_banded(self) -> bool:
+        """Whether its stepper factorises a band."""
+        return self.stepper in ("implicit", "bdf")
+
+    @property
     def method(self) -> tuple[bool, int, bool]:
         """What sets it apart from a fallback: whether it iterates, its order (0 if spectral), and its upwinding."""
         return self.stepper == "bdf", self.accuracy * (self.stepper != "exponential"), self.upwind
