@@ -22,8 +22,8 @@ from pdedsl.learn.steady.projection import combine, project
 from pdedsl.learn.steady.training import Examples, train_model
 from pdedsl.solve.steady.classical import solve_steady
 from pdedsl.solve.steady.finish import finish
-from pdedsl.solve.steady.made_up import drawn_equations, drawn_inputs
-from pdedsl.solve.truth import Truth
+from pdedsl.synthetic.steady import drawn_equations, drawn_inputs
+from pdedsl.synthetic.truth import Truth
 
 # What the public files were made from, as inferred from their values.
 PUBLIC = """

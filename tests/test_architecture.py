@@ -15,6 +15,7 @@ ORDER = [
     "codegen",
     "data",
     "solve",
+    "synthetic",
     "estimate",
     "learn",
     "report",
@@ -41,4 +42,4 @@ def test_a_package_imports_only_from_those_before_it(package):
         ours = {name.split(".")[1] for name in imported(ast.walk(tree)) if name.startswith("pdedsl.")}
         assert ours <= set(ORDER[: ORDER.index(package) + 1]), path
         loads_torch = any(name.partition(".")[0] == "torch" for name in imported(tree.body))
-        assert not loads_torch or package == "learn" or path == ROOT / "solve" / "gpu.py", path
+        assert not loads_torch or package == "learn" or path == ROOT / "solve" / "backends" / "gpu.py", path

@@ -17,7 +17,7 @@ from pdedsl.lowering.system import lower
 from pdedsl.solve.parameters import Layout
 from pdedsl.solve.problem import Problem
 from pdedsl.solve.solution import Resolution
-from pdedsl.solve.splines import Knots
+from pdedsl.solve.space.splines import Knots
 
 TERMS = [
     "b*u*u_x", "f(u)*u_x", "(f(u)*u_x)_x*0.1", "g(x, t)*u", "sin(b*t + x)", "(u^2/2)_x", "where(x < 0.4, b, 2)*u",

@@ -12,10 +12,10 @@ from pdedsl.data.observations import mesh_points
 from pdedsl.language.complete import complete
 from pdedsl.language.load import load_family
 from pdedsl.lowering.system import lower
-from pdedsl.solve.grid import Sampling
 from pdedsl.solve.parameters import Layout
 from pdedsl.solve.problem import Problem
 from pdedsl.solve.solution import Resolution
+from pdedsl.solve.space.grid import Sampling
 
 x, t = sp.symbols("x t", real=True)
 EXACT = 1.5 + sp.exp(-t) * sp.sin(2 * x + 0.4) / 2

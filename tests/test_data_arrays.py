@@ -189,7 +189,7 @@ def test_bad_options(options):
 def test_heavy_libraries_load_only_when_needed():
     script = (
         "import sys, pdedsl.data.options; assert not {'pandas', 'xarray'} & {*sys.modules};"
-        "import pdedsl.data.read, pdedsl.data.write;"
+        "import pdedsl.data.read, pdedsl.data.output.write;"
         "assert not {'torch', 'h5py', 'openpyxl', 'scipy.io'} & {*sys.modules}"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

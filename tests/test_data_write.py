@@ -6,11 +6,11 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_array_equal
 
-from pdedsl.data import atomic
-from pdedsl.data.atomic import atomic_folder, atomic_path
 from pdedsl.data.observations import Schema
+from pdedsl.data.output import atomic
+from pdedsl.data.output.atomic import atomic_folder, atomic_path
+from pdedsl.data.output.write import SUFFIXES, check_output, write
 from pdedsl.data.read import read
-from pdedsl.data.write import SUFFIXES, check_output, write
 from pdedsl.errors import InputError
 
 

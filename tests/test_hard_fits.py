@@ -6,7 +6,7 @@ import xarray as xr
 from scipy import special
 
 import pdedsl
-from pdedsl.solve.inputs import through_samples
+from pdedsl.solve.space.inputs import through_samples
 
 ROD = "x in [0, 1]\nu = 0 on boundary\nu = 0 at t = 0\n"
 

@@ -6,8 +6,9 @@ import torch
 
 import pdedsl
 from pdedsl.codegen import kernels
-from pdedsl.solve import finite, strips, wide
-from pdedsl.solve.devices import Placement
+from pdedsl.solve import finite
+from pdedsl.solve.backends import strips, wide
+from pdedsl.solve.backends.devices import Placement
 
 PLANE = "x in [0, 1], 200 {0}\ny in [0, 1], 180 {0}\nt in [0, 0.002], 3 frames, step 0.00001\n"
 LINE = "x in [0, 1], 24 points\nt in [0, 0.2], 6 frames"

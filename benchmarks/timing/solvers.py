@@ -14,9 +14,9 @@ from scipy import fft, signal
 import pdedsl
 from pdedsl.language.load import load_family
 from pdedsl.lowering.system import lower
-from pdedsl.solve.grid import Grid, Sampling
 from pdedsl.solve.parameters import Layout
 from pdedsl.solve.problem import Problem
+from pdedsl.solve.space.grid import Grid, Sampling
 from timing import seconds, show
 
 jax.config.update("jax_enable_x64", True)

@@ -20,7 +20,7 @@ from pdedsl.language.load import FamilyLike, load_family
 from pdedsl.learn.loop import Budget
 from pdedsl.learn.published.settings import METHODS, Sizes, require_known, require_suitable
 from pdedsl.report.comparison import Comparison, Run
-from pdedsl.solve.devices import check_device
+from pdedsl.solve.backends.devices import check_device
 
 _MINUTES = 2.0
 _SWEEPS = ("size", "context", "noise")

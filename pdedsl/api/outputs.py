@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pdedsl.data.observations import Observations
-from pdedsl.data.write import check_output, write
+from pdedsl.data.output.write import check_output, write
 from pdedsl.estimate.fitting import GRID_NOTE
 from pdedsl.estimate.results import Result
 from pdedsl.language.family import Family

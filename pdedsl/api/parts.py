@@ -13,13 +13,13 @@ import xarray as xr
 from pdedsl.api.outputs import OptionalPath, conclude
 from pdedsl.data import stream as sizes
 from pdedsl.data.observations import Observations
+from pdedsl.data.output.write import write_parts
 from pdedsl.data.stream import Stream, part_ranges
-from pdedsl.data.write import write_parts
 from pdedsl.estimate.lazy import chained
 from pdedsl.estimate.results import Result, Signal
 from pdedsl.progress import bar
-from pdedsl.solve.memory import require_memory
-from pdedsl.solve.threads import in_order
+from pdedsl.solve.backends.memory import require_memory
+from pdedsl.solve.backends.threads import in_order
 
 Answer = TypeVar("Answer")
 

@@ -12,9 +12,9 @@ from pdedsl.api.inputs import read_options, require
 from pdedsl.api.outputs import OptionalPath
 from pdedsl.data.names import listing
 from pdedsl.data.observations import Observations
+from pdedsl.data.output.write import check_output
 from pdedsl.data.read import Source, read
 from pdedsl.data.survey import survey
-from pdedsl.data.write import check_output
 from pdedsl.errors import InputError
 from pdedsl.estimate.alignment import schema_of
 from pdedsl.estimate.results import Result

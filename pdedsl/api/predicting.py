@@ -16,7 +16,7 @@ from pdedsl.estimate.results import Result
 from pdedsl.estimate.scoring import FEWEST_FRAMES, Scores, context_frames, cut_context, score
 from pdedsl.language.family import Family
 from pdedsl.learn.store import Model, ModelLike, load_model
-from pdedsl.solve.devices import check_device
+from pdedsl.solve.backends.devices import check_device
 
 if TYPE_CHECKING:
     from pdedsl.estimate.steady_results import SteadyScores

@@ -13,10 +13,10 @@ import xarray as xr
 
 from pdedsl.api.inputs import require, require_noise, say
 from pdedsl.api.starting import start_from
-from pdedsl.data.array_files import OPENERS
+from pdedsl.data.arrays.array_files import OPENERS
 from pdedsl.data.on_disk import as_written
+from pdedsl.data.output.write import check_output, write, write_parts
 from pdedsl.data.read import Source
-from pdedsl.data.write import check_output, write, write_parts
 from pdedsl.errors import PdedslError
 from pdedsl.estimate.forecast import Horizon
 from pdedsl.language import limits
@@ -25,12 +25,12 @@ from pdedsl.language.describe import assumptions
 from pdedsl.language.family import Family
 from pdedsl.language.load import FamilyLike, load_family
 from pdedsl.progress import bar, log
-from pdedsl.solve.default_recipe import with_full_recipe
-from pdedsl.solve.devices import check_device
-from pdedsl.solve.made_up import Initial, output_coordinates
-from pdedsl.solve.memory import require_disk, require_memory
+from pdedsl.solve.backends.devices import check_device
+from pdedsl.solve.backends.memory import require_disk, require_memory
 from pdedsl.solve.problem import DEFAULT_TOLERANCE
-from pdedsl.solve.simulation import Simulation
+from pdedsl.synthetic.default_recipe import with_full_recipe
+from pdedsl.synthetic.evolving import Initial, output_coordinates
+from pdedsl.synthetic.simulation import Simulation
 
 # A grid whose error is above this is called too coarse: a declared one in time, and a steady one.
 _COARSE, _COARSE_STEADY = 0.01, 0.05

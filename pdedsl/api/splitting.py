@@ -23,8 +23,8 @@ from pdedsl.language.describe import assumptions
 from pdedsl.language.family import Family
 from pdedsl.learn.store import Model
 from pdedsl.progress import log
-from pdedsl.solve.draws import add_noise, spreads
-from pdedsl.solve.made_up import output_coordinates
+from pdedsl.synthetic.draws import add_noise, spreads
+from pdedsl.synthetic.evolving import output_coordinates
 
 # Simulated training data by default: the values in all, and the most signals with a declared step and without one.
 _VALUES = 4e7

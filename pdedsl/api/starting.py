@@ -13,7 +13,7 @@ from pdedsl.data.read import Source, read
 from pdedsl.errors import InputError
 from pdedsl.estimate.alignment import align, schema_of
 from pdedsl.language.family import Family
-from pdedsl.solve.made_up import Initial
+from pdedsl.synthetic.evolving import Initial
 
 
 def _read_start(family: Family, source: Source, reading: dict[str, Any]) -> Observations:

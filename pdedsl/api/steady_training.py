@@ -25,10 +25,10 @@ from pdedsl.language.family import Family
 from pdedsl.learn.loop import Budget
 from pdedsl.learn.steady.training import Examples, choose_method, train_model
 from pdedsl.learn.store import Model
-from pdedsl.solve.default_recipe import with_full_recipe
-from pdedsl.solve.made_up import output_coordinates
 from pdedsl.solve.steady.classical import solve_steady
-from pdedsl.solve.truth import Truth
+from pdedsl.synthetic.default_recipe import with_full_recipe
+from pdedsl.synthetic.evolving import output_coordinates
+from pdedsl.synthetic.truth import Truth
 
 # Made-up training inputs: the values in all, the most signals, and the most to score on.
 _VALUES, _MOST_SIGNALS, _MOST_HELD_OUT = 2e7, 4000, 200

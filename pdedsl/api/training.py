@@ -20,11 +20,11 @@ from pdedsl.language.complete import complete
 from pdedsl.language.family import Family
 from pdedsl.language.load import FamilyLike, load_family
 from pdedsl.learn.default import train_default
+from pdedsl.learn.distributed import join_team
 from pdedsl.learn.loop import Budget
 from pdedsl.learn.published.settings import Sizes, require_known, require_suitable
 from pdedsl.learn.store import Model, check_model_output
-from pdedsl.learn.team import join_team
-from pdedsl.solve.devices import check_device
+from pdedsl.solve.backends.devices import check_device
 
 
 def train(

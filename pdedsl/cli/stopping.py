@@ -31,6 +31,6 @@ def _watch(listening: socket.socket) -> None:
         pass
     time.sleep(_GRACE)
     # Without the module there is no draft, and importing it could wait on the main thread.
-    if remove_drafts := getattr(sys.modules.get("pdedsl.data.atomic"), "remove_drafts", None):
+    if remove_drafts := getattr(sys.modules.get("pdedsl.data.output.atomic"), "remove_drafts", None):
         remove_drafts()
     os._exit(128 + received)

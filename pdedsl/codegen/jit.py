@@ -92,7 +92,7 @@ def _version() -> str:
     """numba notices changes to a function's own file, but not to the helpers that it calls."""
     root = Path(__file__).parents[1]
     paths = [
-        *sorted(root.glob("solve/*/*.py")),
+        *sorted(root.glob("solve/time/*.py")),
         *(root / "codegen" / f"{name}.py" for name in ("cubic", "jit", "kernels", "vector_math")),
     ]
     return f"{zlib.crc32(b''.join(path.read_bytes() for path in paths)):x}"

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from pdedsl.data import array_files, stream
-from pdedsl.data.array_files import Outline, Pick
+from pdedsl.data import stream
+from pdedsl.data.arrays import array_files
+from pdedsl.data.arrays.array_files import Outline, Pick
 from pdedsl.data.observations import Observations, Schema
 from pdedsl.data.options import ReadOptions
 from pdedsl.data.read import Source, load_with, read

@@ -11,15 +11,15 @@ from typing import Any, TypeAlias, TypeVar
 import pandas as pd
 import xarray as xr
 
-from pdedsl.data import array_files
-from pdedsl.data.arrays import read_arrays
-from pdedsl.data.header import find_table
+from pdedsl.data.arrays import array_files
+from pdedsl.data.arrays.reading import read_arrays
 from pdedsl.data.observations import Observations, Schema
 from pdedsl.data.options import ReadOptions
 from pdedsl.data.summary import summarised
-from pdedsl.data.table import Table
-from pdedsl.data.table_files import TEXT_SUFFIXES, load_text, load_workbook
-from pdedsl.data.tables import read_table
+from pdedsl.data.tables.header import find_table
+from pdedsl.data.tables.reading import read_table
+from pdedsl.data.tables.table import Table
+from pdedsl.data.tables.table_files import TEXT_SUFFIXES, load_text, load_workbook
 from pdedsl.errors import InputError
 
 Source: TypeAlias = str | os.PathLike[str] | xr.Dataset | xr.DataArray | pd.DataFrame | Mapping[str, Any] | Observations

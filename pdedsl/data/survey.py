@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from pdedsl.data import array_files
+from pdedsl.data.arrays import array_files
 from pdedsl.data.names import TIME_WORD, without_unit
 from pdedsl.data.observations import Schema
 from pdedsl.data.options import ReadOptions

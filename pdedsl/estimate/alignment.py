@@ -13,8 +13,8 @@ from pdedsl.errors import InputError
 from pdedsl.estimate.baseline import with_baseline
 from pdedsl.language.complete import complete
 from pdedsl.language.family import Axis, Bounds, Family
-from pdedsl.solve.grid import nodes
-from pdedsl.solve.resample import is_uniform
+from pdedsl.solve.space.grid import nodes
+from pdedsl.solve.space.resample import is_uniform
 
 _UNITS = "; the family and the data must use the same units, and a sensor is placed as in --map u@0.002=NAME"
 

@@ -11,7 +11,7 @@ from pdedsl.language.calculus import Jet
 from pdedsl.language.family import Axis
 from pdedsl.lowering.stability import is_dissipative
 from pdedsl.lowering.system import System, as_real
-from pdedsl.solve.splines import Knots
+from pdedsl.solve.space.splines import Knots
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from pdedsl.estimate.heads import Heads
 from pdedsl.estimate.lazy import Lazy
 from pdedsl.estimate.results import Constant, Function
 from pdedsl.language.family import Unknown
-from pdedsl.solve.splines import Knots, Spline
+from pdedsl.solve.space.splines import Knots, Spline
 
 # Table entries along each argument, by the number of arguments.
 _TABLE = {1: 33, 2: 13, 3: 7, 4: 5}

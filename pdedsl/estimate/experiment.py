@@ -20,14 +20,14 @@ from pdedsl.lowering.gauges import free_parts
 from pdedsl.lowering.sizes import natural_sizes
 from pdedsl.lowering.switches import with_ramps
 from pdedsl.lowering.system import System, as_real, lower
-from pdedsl.solve.devices import Placement
-from pdedsl.solve.grid import Grid, Sampling
-from pdedsl.solve.inputs import Input, through_samples
+from pdedsl.solve.backends.devices import Placement
 from pdedsl.solve.parameters import Layout
 from pdedsl.solve.problem import Problem
-from pdedsl.solve.resample import resample
-from pdedsl.solve.splines import Spline
-from pdedsl.solve.starts import split_parts
+from pdedsl.solve.space.grid import Grid, Sampling
+from pdedsl.solve.space.inputs import Input, through_samples
+from pdedsl.solve.space.resample import resample
+from pdedsl.solve.space.splines import Spline
+from pdedsl.solve.space.starts import split_parts
 
 # Noise below this share of the data's spread counts as none.
 CLEAN = 1e-5

@@ -16,7 +16,7 @@ from pdedsl.estimate.lazy import Lazy, chained
 from pdedsl.estimate.outlook import check_horizon, forecast_of, unseen_states
 from pdedsl.estimate.refine import SOLVER_LEVEL
 from pdedsl.estimate.results import Result, Signal
-from pdedsl.solve.threads import in_order
+from pdedsl.solve.backends.threads import in_order
 
 Progress = Callable[[int], None]
 

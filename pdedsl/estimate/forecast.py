@@ -16,11 +16,11 @@ from pdedsl.language import limits
 from pdedsl.language.family import Family
 from pdedsl.lowering.system import lower
 from pdedsl.progress import log
-from pdedsl.solve.grid import Sampling
-from pdedsl.solve.made_up import as_fields, output_coordinates
-from pdedsl.solve.memory import require_memory
+from pdedsl.solve.backends.memory import require_memory
+from pdedsl.solve.backends.threads import for_each
 from pdedsl.solve.problem import DEFAULT_TOLERANCE
-from pdedsl.solve.threads import for_each
+from pdedsl.solve.space.grid import Sampling
+from pdedsl.synthetic.evolving import as_fields, output_coordinates
 
 # Past so many added frames, a spacing that suited the data no longer suits the forecast, which then gets the fewer.
 _MANY_FRAMES, _SPACED_FRAMES = 100_000, 1000

@@ -14,7 +14,7 @@ from pdedsl.codegen.cubic import KNOT_COUNTS
 from pdedsl.data.observations import Observations
 from pdedsl.language.family import Bounds, Family, Unknown
 from pdedsl.solve.parameters import Layout
-from pdedsl.solve.splines import Knots
+from pdedsl.solve.space.splines import Knots
 
 FunctionKnots = Mapping[str, tuple[Knots, ...]]
 

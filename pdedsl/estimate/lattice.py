@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pdedsl.data.observations import Observations, mesh_points
-from pdedsl.solve.splines import apply_along
+from pdedsl.solve.space.splines import apply_along
 
 _MOST_DIFFERENCED = 1024
 

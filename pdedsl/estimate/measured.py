@@ -11,8 +11,8 @@ from pdedsl.estimate.lattice import Lattice
 from pdedsl.language.calculus import Apply, Jet
 from pdedsl.language.family import Family
 from pdedsl.lowering.system import System, as_real
-from pdedsl.solve.resample import tabulate
-from pdedsl.solve.splines import Spline
+from pdedsl.solve.space.resample import tabulate
+from pdedsl.solve.space.splines import Spline
 
 
 def boundary_series(family: Family, system: System, lattice: Lattice, observed: list[int]) -> dict[str, Spline]:

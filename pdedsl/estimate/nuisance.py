@@ -15,10 +15,10 @@ import sympy as sp
 from pdedsl.estimate.bases import Basis
 from pdedsl.estimate.experiment import CLEAN, Experiment, position_of
 from pdedsl.language.family import Axis
-from pdedsl.solve.grid import Grid
-from pdedsl.solve.resample import resample
-from pdedsl.solve.splines import apply_along
-from pdedsl.solve.starts import formula_on_grid, split_parts
+from pdedsl.solve.space.grid import Grid
+from pdedsl.solve.space.resample import resample
+from pdedsl.solve.space.splines import apply_along
+from pdedsl.solve.space.starts import formula_on_grid, split_parts
 
 # Basis functions along each axis, by number of axes.
 _MOST_TERMS = {1: 160, 2: 13, 3: 5}

@@ -18,7 +18,7 @@ from pdedsl.errors import InputError
 from pdedsl.estimate.formulas import short_formula
 from pdedsl.estimate.lazy import Lazy
 from pdedsl.language.source import did_you_mean
-from pdedsl.solve.splines import Spline
+from pdedsl.solve.space.splines import Spline
 from pdedsl.text import Tabular, jsonable
 
 Status = Literal["ok", "misfit", "unidentifiable", "out_of_range", "not_converged", "blew_up", "unchecked"]

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from pdedsl.estimate.solves import Solves
-from pdedsl.solve.grid import Sampling
 from pdedsl.solve.solution import Group
-from pdedsl.solve.steppers.job import CHANGES, SPREAD
+from pdedsl.solve.space.grid import Sampling
+from pdedsl.solve.time.job import CHANGES, SPREAD
 
 NUDGE = 1e-6
 # Numbers that one call may put out.

@@ -11,8 +11,8 @@ from pdedsl.estimate.least_squares import Normal
 from pdedsl.estimate.nuisance import Nuisance
 from pdedsl.estimate.sensitivity import NUDGE, batches, slopes
 from pdedsl.estimate.solves import Solves
+from pdedsl.solve.backends.threads import for_each
 from pdedsl.solve.solution import Resolution
-from pdedsl.solve.threads import for_each
 
 # A Jacobian is kept, memory allowing, and serves until some unknown has moved by this share of its size.
 _KEPT_NUMBERS = 3e7

@@ -12,11 +12,11 @@ from pdedsl.data.observations import Observations
 from pdedsl.data.stream import as_index
 from pdedsl.estimate.nuisance import Nuisance
 from pdedsl.solve.finite import FiniteSolver
-from pdedsl.solve.grid import Sampling
 from pdedsl.solve.pilot import Starts
 from pdedsl.solve.problem import Solved
 from pdedsl.solve.solution import ALONE, Group, Resolution
-from pdedsl.solve.steppers.job import OK, STEP_LIMIT
+from pdedsl.solve.space.grid import Sampling
+from pdedsl.solve.time.job import OK, STEP_LIMIT
 
 # The Jacobian only steers, so it may come from a cheaper solve than the misfit does.
 _JACOBIAN_TOLERANCE = 3e-3

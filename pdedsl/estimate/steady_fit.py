@@ -20,8 +20,8 @@ from pdedsl.estimate.results import Result, Signal, Status
 from pdedsl.estimate.search import as_positive, spread_of_values
 from pdedsl.estimate.steady_objective import SteadyObjective, steady_heads
 from pdedsl.estimate.steady_problem import SteadyProblem
-from pdedsl.solve.grid import Grid
 from pdedsl.solve.pilot import SURVEYED_SIGNALS
+from pdedsl.solve.space.grid import Grid
 from pdedsl.solve.steady.checks import require_well_posed
 from pdedsl.solve.steady.equations import Equations
 from pdedsl.solve.steady.grids import adapted_by_solves

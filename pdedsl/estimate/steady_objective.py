@@ -12,8 +12,8 @@ from pdedsl.estimate.steady_problem import SteadyProblem
 from pdedsl.language.calculus import Apply
 from pdedsl.lowering.gauges import free_parts
 from pdedsl.lowering.sizes import natural_sizes
-from pdedsl.solve.memory import require_memory
-from pdedsl.solve.splines import Spline, apply_along
+from pdedsl.solve.backends.memory import require_memory
+from pdedsl.solve.space.splines import Spline, apply_along
 from pdedsl.solve.steady.classical import TOLERANCE, chunks, factorise, solve_steady
 from pdedsl.solve.steady.inputs import Inputs, on_axes, select
 from pdedsl.solve.steady.sampling import Probe

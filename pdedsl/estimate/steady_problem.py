@@ -16,11 +16,11 @@ from pdedsl.estimate.forecast import Horizon
 from pdedsl.language.describe import assumptions
 from pdedsl.language.family import Axis, Condition, Family, measured_name
 from pdedsl.lowering.system import lower
-from pdedsl.solve.adaptation import Adaptation, Adapted
-from pdedsl.solve.grading import Gradings
-from pdedsl.solve.resample import is_uniform, resample
-from pdedsl.solve.splines import apply_along
-from pdedsl.solve.starts import split_parts
+from pdedsl.solve.space.adaptation import Adaptation, Adapted
+from pdedsl.solve.space.grading import Gradings
+from pdedsl.solve.space.resample import is_uniform, resample
+from pdedsl.solve.space.splines import apply_along
+from pdedsl.solve.space.starts import split_parts
 from pdedsl.solve.steady.equations import Equations
 from pdedsl.solve.steady.grids import steady_adaptation
 from pdedsl.solve.steady.inputs import Inputs, on_axes

@@ -15,7 +15,7 @@ from pdedsl.estimate.heads import argument_ranges
 from pdedsl.estimate.lazy import Lazy
 from pdedsl.estimate.outlook import check_horizon
 from pdedsl.estimate.results import Constant, Function, Result, Signal
-from pdedsl.solve.grid import Grid, Sampling
+from pdedsl.solve.space.grid import Grid, Sampling
 
 UNCHECKED = "not refined through the solver, so it has no interval and the misfit is unchecked"
 

@@ -18,9 +18,9 @@ from pdedsl.estimate.least_squares import Normal, minimise
 from pdedsl.estimate.priors import Prior
 from pdedsl.language.calculus import Apply, plain, pointwise
 from pdedsl.lowering.system import System
+from pdedsl.solve.backends.threads import for_each
 from pdedsl.solve.solution import Resolution
-from pdedsl.solve.splines import apply_along
-from pdedsl.solve.threads import for_each
+from pdedsl.solve.space.splines import apply_along
 
 _NOISE_SHARE = 0.03
 # By number of axes.

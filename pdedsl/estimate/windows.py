@@ -10,9 +10,9 @@ from pdedsl.data.observations import Observations
 from pdedsl.estimate.experiment import Experiment
 from pdedsl.estimate.nuisance import Nuisance
 from pdedsl.estimate.solves import Solves
-from pdedsl.solve.grid import Sampling
-from pdedsl.solve.resample import is_uniform
 from pdedsl.solve.solution import Group
+from pdedsl.solve.space.grid import Sampling
+from pdedsl.solve.space.resample import is_uniform
 
 # Growth of a small disturbance: what counts as chaos over the whole signal, and what one window may have.
 _CHAOS = 100.0

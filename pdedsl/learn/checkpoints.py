@@ -11,9 +11,9 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 
-from pdedsl.data.atomic import atomic_path
+from pdedsl.data.output.atomic import atomic_path
 from pdedsl.errors import InputError
-from pdedsl.learn.team import Team
+from pdedsl.learn.distributed import Team
 from pdedsl.progress import log
 
 Weights = dict[str, torch.Tensor]

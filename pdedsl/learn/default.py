@@ -29,7 +29,7 @@ from pdedsl.learn.patches import Patches, read_patches
 from pdedsl.learn.store import Model
 from pdedsl.learn.whole_signals import fit_whole_signals
 from pdedsl.progress import bar
-from pdedsl.solve.resample import is_uniform
+from pdedsl.solve.space.resample import is_uniform
 
 # By default the network sees this many patches, in at most this many epochs, and every signal at least once.
 _PATCHES, _EPOCHS = 100_000, 10

@@ -11,8 +11,8 @@ from pdedsl.data.observations import Observations
 from pdedsl.data.stream import Stream, part_ranges
 from pdedsl.errors import PdedslError
 from pdedsl.learn.loop import Budget
-from pdedsl.solve.devices import pick_device
-from pdedsl.solve.threads import in_order
+from pdedsl.solve.backends.devices import pick_device
+from pdedsl.solve.backends.threads import in_order
 
 # Arrays (signal, ...) for the network, from some signals.
 Prepare = Callable[[Observations, np.random.Generator], Sequence[np.ndarray]]

@@ -15,7 +15,7 @@ import torch
 
 from pdedsl.errors import InputError, PdedslError
 from pdedsl.learn.checkpoints import Checkpoint, weights_of
-from pdedsl.learn.team import Team
+from pdedsl.learn.distributed import Team
 from pdedsl.progress import bar
 
 Network = TypeVar("Network", bound=torch.nn.Module)

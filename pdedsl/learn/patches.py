@@ -8,7 +8,7 @@ import numpy as np
 
 from pdedsl.estimate.least_squares import Normal, invert, times
 from pdedsl.estimate.weak import TimeTests, WeakForm
-from pdedsl.solve.splines import apply_along
+from pdedsl.solve.space.splines import apply_along
 
 # By number of axes.
 _SPACE_MODES = {1: 6, 2: 3, 3: 2}

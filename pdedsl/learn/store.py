@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from safetensors import numpy as safetensors
 
-from pdedsl.data.atomic import atomic_folder
-from pdedsl.data.write import check_output
+from pdedsl.data.output.atomic import atomic_folder
+from pdedsl.data.output.write import check_output
 from pdedsl.errors import InputError
 from pdedsl.language.checker import check_family
 from pdedsl.language.family import Family

@@ -26,7 +26,7 @@ from pdedsl.learn.default import linearisation_point, population_of
 from pdedsl.learn.network import PriorNetwork
 from pdedsl.learn.patches import read_patches
 from pdedsl.learn.store import Model
-from pdedsl.solve.devices import pick_device
+from pdedsl.solve.backends.devices import pick_device
 
 
 class Trained:

@@ -14,11 +14,11 @@ from pdedsl.estimate.heads import KNOT_COUNTS, choose_knots, visited
 from pdedsl.estimate.leeway import Leeway
 from pdedsl.estimate.results import FAILURES
 from pdedsl.language.family import Family
+from pdedsl.learn.distributed import Team
 from pdedsl.learn.population import learn_population
 from pdedsl.learn.store import Model
-from pdedsl.learn.team import Team
 from pdedsl.progress import bar, log
-from pdedsl.solve.threads import in_order
+from pdedsl.solve.backends.threads import in_order
 
 # Samples times unknowns that the fits through the solver may take, and the samples of one signal in them.
 _SOLVER_BUDGET = 2.5e7

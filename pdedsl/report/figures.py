@@ -12,8 +12,8 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pdedsl.data.atomic import atomic_path
 from pdedsl.data.observations import Observations
+from pdedsl.data.output.atomic import atomic_path
 from pdedsl.estimate.results import Function, Result
 
 PICTURE_SUFFIXES = (".png", ".pdf", ".svg")

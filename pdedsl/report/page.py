@@ -10,7 +10,7 @@ from html import escape
 
 from matplotlib.figure import Figure
 
-from pdedsl.data.atomic import atomic_path
+from pdedsl.data.output.atomic import atomic_path
 from pdedsl.text import as_html
 
 _STYLE = """

@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pdedsl.data.atomic import atomic_path
 from pdedsl.data.observations import Observations
+from pdedsl.data.output.atomic import atomic_path
 from pdedsl.data.survey import BAND_ENDS
 from pdedsl.report.figures import as_real, draw_samples, panels, value_range
 

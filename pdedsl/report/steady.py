@@ -15,7 +15,7 @@ from pdedsl.language.calculus import Jet, pointwise
 from pdedsl.language.flux import total_flux
 from pdedsl.language.posedness import coefficient
 from pdedsl.report.figures import as_real, draw_function, panels, result_figure, value_range
-from pdedsl.solve.grid import Grid
+from pdedsl.solve.space.grid import Grid
 from pdedsl.solve.steady.equations import Equations
 from pdedsl.solve.steady.inputs import Inputs, select
 

@@ -21,15 +21,15 @@ from pdedsl.lowering.spectral import spectral_form
 from pdedsl.lowering.stability import is_dissipative, linearise
 from pdedsl.lowering.system import System, as_real
 from pdedsl.lowering.transport import bare_densities, waves_along, with_floor
-from pdedsl.solve.devices import CPU, Placement
-from pdedsl.solve.events import Calendar
+from pdedsl.solve.backends.devices import CPU, Placement
 from pdedsl.solve.finite import FiniteSolver
-from pdedsl.solve.grading import Gradings
-from pdedsl.solve.grid import Grid
 from pdedsl.solve.parameters import Layout
 from pdedsl.solve.solution import Resolution, Stepper
+from pdedsl.solve.space.grading import Gradings
+from pdedsl.solve.space.grid import Grid
 from pdedsl.solve.stiffness import Frozen, crossing_rates, evaluated
 from pdedsl.solve.survey import UNSURVEYED, Survey
+from pdedsl.solve.time.events import Calendar
 
 SCHEMES = (*get_args(Stepper), "upwind")
 # By number of axes: where refinement of an undeclared grid ends.

@@ -18,25 +18,25 @@ from pdedsl.lowering.scheme import as_supplies, discretise, storage_scheme
 from pdedsl.lowering.spectral import spectral_form
 from pdedsl.lowering.system import System
 from pdedsl.lowering.transport import with_floor
-from pdedsl.solve.constrained import ConstrainedBlock
-from pdedsl.solve.devices import CPU, Placement
-from pdedsl.solve.euler_steps import march_stably
-from pdedsl.solve.events import Calendar
-from pdedsl.solve.grid import Grid, Sampling
-from pdedsl.solve.kernel_numbers import kernel_numbers
-from pdedsl.solve.memory import require_memory
+from pdedsl.solve.backends.constrained import ConstrainedBlock
+from pdedsl.solve.backends.devices import CPU, Placement
+from pdedsl.solve.backends.kernel_numbers import kernel_numbers
+from pdedsl.solve.backends.memory import require_memory
+from pdedsl.solve.backends.strips import StripBlock
+from pdedsl.solve.backends.threads import crew, for_each, interruptible, thread_count
+from pdedsl.solve.backends.waves import exponential_workspace
+from pdedsl.solve.backends.wide import WideBlock
 from pdedsl.solve.parameters import Layout
 from pdedsl.solve.solution import ALONE, Group, Resolution, Solution
-from pdedsl.solve.sparsity import Band, find_band
-from pdedsl.solve.steppers import band, bdf, chebyshev, rosenbrock, runge_kutta
-from pdedsl.solve.steppers.block import Block
-from pdedsl.solve.steppers.job import CHANGES, OK, VALUES, Job
-from pdedsl.solve.steppers.march import Control, evaluate_rates, march_adaptive, march_euler
+from pdedsl.solve.space.grid import Grid, Sampling
+from pdedsl.solve.space.sparsity import Band, find_band
 from pdedsl.solve.stiffness import Frozen
-from pdedsl.solve.strips import StripBlock
-from pdedsl.solve.threads import crew, for_each, interruptible, thread_count
-from pdedsl.solve.waves import exponential_workspace
-from pdedsl.solve.wide import WideBlock
+from pdedsl.solve.time import band, bdf, chebyshev, rosenbrock, runge_kutta
+from pdedsl.solve.time.block import Block
+from pdedsl.solve.time.euler_steps import march_stably
+from pdedsl.solve.time.events import Calendar
+from pdedsl.solve.time.job import CHANGES, OK, VALUES, Job
+from pdedsl.solve.time.march import Control, evaluate_rates, march_adaptive, march_euler
 
 # At the edge of stability an explicit step can suit a signal and still ruin its differences. They are a millionth of
 # its size and must be somewhat more accurate, since a sensor may see only a small part of them.
@@ -233,7 +233,7 @@ class FiniteSolver:
         device = self.placement.device_for(len(signals) * self.live.size, rates) if is_possible else None
         if device is None:
             return None
-        from pdedsl.solve.gpu import TensorBlock
+        from pdedsl.solve.backends.gpu import TensorBlock
 
         parts = np.array_split(signals, min(len(signals), math.ceil(len(signals) * self.live.size / 2**24)))
         return (

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from pdedsl.lowering.system import System
-from pdedsl.solve.splines import Knots, Samples, Spline
+from pdedsl.solve.space.splines import Knots, Samples, Spline
 
 
 @dataclass(frozen=True)

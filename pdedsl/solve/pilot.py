@@ -12,13 +12,13 @@ from pdedsl.language.calculus import Jet
 from pdedsl.lowering.spectral import spectral_form
 from pdedsl.lowering.stability import linearise
 from pdedsl.lowering.transport import with_floor
-from pdedsl.solve.adaptation import Adaptation
 from pdedsl.solve.choice import Chooser
-from pdedsl.solve.grid import Grid, Sampling
 from pdedsl.solve.solution import Resolution
-from pdedsl.solve.spots import Spots, find_spots
-from pdedsl.solve.steppers.job import OK
+from pdedsl.solve.space.adaptation import Adaptation
+from pdedsl.solve.space.grid import Grid, Sampling
+from pdedsl.solve.space.spots import Spots, find_spots
 from pdedsl.solve.survey import Snapshots, Survey
+from pdedsl.solve.time.job import OK
 
 # Starts on a grid, as (signal, real state, *grid), for the chosen signals.
 Starts = Callable[[Grid, np.ndarray], np.ndarray]

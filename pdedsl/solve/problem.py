@@ -12,12 +12,12 @@ from pdedsl.data.stream import as_index
 from pdedsl.language import limits
 from pdedsl.solve.choice import FALLBACKS, MOST_COUNT, RESOLVED
 from pdedsl.solve.convergence import Convergence, relative_difference
-from pdedsl.solve.grid import Grid, Sampling
 from pdedsl.solve.pilot import Pilot, Starts
 from pdedsl.solve.solution import Resolution, Solution
-from pdedsl.solve.steppers.job import BLEW_UP, OK, STEP_LIMIT
+from pdedsl.solve.space.grid import Grid, Sampling
 from pdedsl.solve.stiffness import Frozen
 from pdedsl.solve.survey import UNSURVEYED, Survey
+from pdedsl.solve.time.job import BLEW_UP, OK, STEP_LIMIT
 
 DEFAULT_TOLERANCE = 1e-4
 # By number of axes: where refinement of an undeclared grid begins.

@@ -8,8 +8,8 @@ from typing import Literal
 import numpy as np
 import sympy as sp
 
-from pdedsl.solve.grading import Gradings
-from pdedsl.solve.steppers.job import VALUES
+from pdedsl.solve.space.grading import Gradings
+from pdedsl.solve.time.job import VALUES
 
 Stepper = Literal["ftcs", "explicit", "chebyshev", "implicit", "bdf", "exponential"]
 

@@ -15,8 +15,8 @@ from pdedsl.language.calculus import TIME, Jet
 from pdedsl.lowering.stability import Coupling, linearise
 from pdedsl.lowering.system import System, as_real
 from pdedsl.lowering.transport import waves_along
-from pdedsl.solve.grid import Grid
 from pdedsl.solve.parameters import Layout
+from pdedsl.solve.space.grid import Grid
 
 _PHASES = np.pi * np.array([1 / 64, 1 / 16, 1 / 8, 1 / 4, 3 / 8, 1 / 2, 3 / 4, 1])
 

@@ -8,11 +8,11 @@ from functools import cached_property
 import numpy as np
 
 from pdedsl.lowering.system import System
-from pdedsl.solve.adaptation import Adapted
-from pdedsl.solve.grading import Gradings
-from pdedsl.solve.grid import Grid
 from pdedsl.solve.parameters import Layout
-from pdedsl.solve.spots import Spots
+from pdedsl.solve.space.adaptation import Adapted
+from pdedsl.solve.space.grading import Gradings
+from pdedsl.solve.space.grid import Grid
+from pdedsl.solve.space.spots import Spots
 from pdedsl.solve.stiffness import Frozen, crossing_rates
 
 

@@ -21,8 +21,8 @@ from pdedsl.learn.linear_solve import LinearSolve
 from pdedsl.learn.published.networks import Explainer, Stepper, build
 from pdedsl.learn.published.setup import Setup, require_even_frames
 from pdedsl.learn.store import Model
-from pdedsl.solve.devices import pick_device
-from pdedsl.solve.resample import resample
+from pdedsl.solve.backends.devices import pick_device
+from pdedsl.solve.space.resample import resample
 
 _NEWTON_STEPS = 6
 

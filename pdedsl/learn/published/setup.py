@@ -18,8 +18,8 @@ from pdedsl.language.family import Family
 from pdedsl.learn.published.settings import Sizes
 from pdedsl.lowering.scheme import discretise
 from pdedsl.lowering.system import lower
-from pdedsl.solve.grid import Grid
-from pdedsl.solve.resample import is_uniform
+from pdedsl.solve.space.grid import Grid
+from pdedsl.solve.space.resample import is_uniform
 
 
 @dataclass(frozen=True)

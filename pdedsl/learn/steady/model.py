@@ -12,9 +12,9 @@ from pdedsl.language.family import Family
 from pdedsl.learn.steady.network import BasisNetwork
 from pdedsl.learn.steady.projection import Linearised, combine, project
 from pdedsl.learn.store import Model
-from pdedsl.solve.devices import pick_device
-from pdedsl.solve.grid import Grid
-from pdedsl.solve.resample import resample
+from pdedsl.solve.backends.devices import pick_device
+from pdedsl.solve.space.grid import Grid
+from pdedsl.solve.space.resample import resample
 from pdedsl.solve.steady.classical import chunks
 from pdedsl.solve.steady.equations import Equations
 from pdedsl.solve.steady.inputs import Inputs, select

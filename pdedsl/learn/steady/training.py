@@ -18,7 +18,7 @@ from pdedsl.learn.steady.model import METHODS, SteadyModel
 from pdedsl.learn.steady.optimiser import RotatedAdam
 from pdedsl.learn.steady.weighting import weighted
 from pdedsl.progress import bar
-from pdedsl.solve.devices import pick_device
+from pdedsl.solve.backends.devices import pick_device
 from pdedsl.solve.steady.equations import Equations
 from pdedsl.solve.steady.inputs import Inputs, select
 from pdedsl.solve.steady.lift import lift

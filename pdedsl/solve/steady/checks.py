@@ -8,11 +8,11 @@ import sympy as sp
 from pdedsl.codegen.numpy_source import numpy_function
 from pdedsl.errors import InputError
 from pdedsl.language.calculus import Apply, Jet, has_derivative
-from pdedsl.solve.splines import Spline
+from pdedsl.solve.backends.threads import for_each
+from pdedsl.solve.space.splines import Spline
 from pdedsl.solve.steady.classical import chunks
 from pdedsl.solve.steady.equations import Equations
 from pdedsl.solve.steady.inputs import Inputs, select
-from pdedsl.solve.threads import for_each
 
 
 def require_well_posed(equations: Equations, inputs: Inputs, signals: int) -> None:

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from scipy.sparse.linalg import splu
 
-from pdedsl.solve.grid import Grid
-from pdedsl.solve.memory import require_memory
+from pdedsl.solve.backends.memory import require_memory
+from pdedsl.solve.backends.threads import for_each
+from pdedsl.solve.space.grid import Grid
 from pdedsl.solve.steady.equations import Equations
 from pdedsl.solve.steady.inputs import Inputs, select
 from pdedsl.solve.steady.lift import lift
 from pdedsl.solve.steady.stencil import Stencil
-from pdedsl.solve.threads import for_each
 
 TOLERANCE = 1e-8
 # Rounding allows no less.

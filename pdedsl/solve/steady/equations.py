@@ -21,10 +21,10 @@ from pdedsl.lowering.scheme import discretise
 from pdedsl.lowering.stencils import Geometry, Local, Size, Tap, step
 from pdedsl.lowering.system import System, as_real, lower
 from pdedsl.lowering.transport import waves_along
-from pdedsl.solve.grading import Gradings
-from pdedsl.solve.grid import Grid
-from pdedsl.solve.memory import require_memory
-from pdedsl.solve.splines import Spline
+from pdedsl.solve.backends.memory import require_memory
+from pdedsl.solve.space.grading import Gradings
+from pdedsl.solve.space.grid import Grid
+from pdedsl.solve.space.splines import Spline
 from pdedsl.solve.steady.inputs import Inputs, Nodal
 from pdedsl.solve.steady.stencil import Entry, Stencil
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from pdedsl.language.calculus import Apply, plain
 from pdedsl.lowering.system import System
-from pdedsl.solve.adaptation import Adaptation, Adapted
-from pdedsl.solve.grid import Grid
 from pdedsl.solve.parameters import Layout
-from pdedsl.solve.spots import find_spots
+from pdedsl.solve.space.adaptation import Adaptation, Adapted
+from pdedsl.solve.space.grid import Grid
+from pdedsl.solve.space.spots import find_spots
 from pdedsl.solve.steady.classical import TOLERANCE, solve_steady
 from pdedsl.solve.steady.equations import Equations
 from pdedsl.solve.steady.inputs import Inputs

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pdedsl.solve.grid import Grid
-from pdedsl.solve.splines import Spline
+from pdedsl.solve.space.grid import Grid
+from pdedsl.solve.space.splines import Spline
 
 # A constant or a function of space is (signal, *grid), of length 1 along the axes on which it does not depend.
 # A function of a field is a spline.

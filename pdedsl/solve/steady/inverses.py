@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 from scipy import fft
 
-from pdedsl.solve.grid import Grid
+from pdedsl.solve.space.grid import Grid
 from pdedsl.solve.steady.classical import factorise, suits_multigrid
 from pdedsl.solve.steady.multigrid import multigrid
 from pdedsl.solve.steady.stencil import Stencil

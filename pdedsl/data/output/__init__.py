@@ -1,0 +1,1 @@
+"""Writes data sets and forecasts, whole or not at all."""

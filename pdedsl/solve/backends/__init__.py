@@ -1,0 +1,1 @@
+"""Where a solve runs: threads, strips of one large grid, or a GPU."""

@@ -1,0 +1,1 @@
+"""Grids, and the functions that live on them."""

@@ -1,1 +1,0 @@
-"""Compiled time steppers. Each is written once and calls a family's kernels by address."""

@@ -1,0 +1,1 @@
+"""Compiled time steppers, and the times at which steps must end. Each calls a family's kernels by address."""

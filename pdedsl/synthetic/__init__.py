@@ -1,0 +1,1 @@
+"""Synthetic signals: draws of a family's unknowns, solved and given noise."""
