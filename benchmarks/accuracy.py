@@ -15,17 +15,16 @@ import pdedsl
 import reference
 from pdedsl.api.splitting import split_data
 from pdedsl.api.training import train_method
-from pdedsl.estimate.attempts import first_guess
-from pdedsl.estimate.experiment import Experiment
-from pdedsl.estimate.fitting import fit_experiment
-from pdedsl.estimate.forecast import Horizon
-from pdedsl.estimate.heads import choose_knots
-from pdedsl.estimate.priors import Prior
-from pdedsl.estimate.scoring import cut_context, score
-from pdedsl.estimate.unrefined import unrefined_result
+from pdedsl.estimate.driver import first_guess
+from pdedsl.estimate.model.experiment import Experiment
+from pdedsl.estimate.model.heads import choose_knots
 from pdedsl.language.load import catalogue, load_family
 from pdedsl.learn.loop import Budget
 from pdedsl.learn.published.settings import Sizes
+from pdedsl.results.fits import fit_experiment
+from pdedsl.results.horizon import Horizon
+from pdedsl.results.scores import cut_context, score
+from pdedsl.results.unrefined import unrefined_result
 
 TEXT = catalogue()
 OWN_LAW = TEXT["burgers"].replace("shared b", "unknown b")
@@ -124,9 +123,7 @@ def training(folder):
                 unseen = split.unseen.read()
                 context, horizon = cut_context(split.family, unseen, frames), Horizon.covering(unseen)
                 experiment = Experiment(split.family, context, choose_knots(split.family, context))
-                weak = unrefined_result(
-                    experiment, first_guess(experiment, Prior(experiment.heads, len(experiment))), horizon
-                )
+                weak = unrefined_result(experiment, first_guess(experiment), horizon)
                 others = [
                     score(split.family, result, split.reference.read(), frames)
                     for result in (fit_experiment(experiment, horizon), weak)

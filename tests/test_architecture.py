@@ -17,6 +17,7 @@ ORDER = [
     "solve",
     "synthetic",
     "estimate",
+    "results",
     "learn",
     "report",
     "api",

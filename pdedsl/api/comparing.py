@@ -13,13 +13,13 @@ from pdedsl.api.splitting import Split, split_data
 from pdedsl.api.training import train_method
 from pdedsl.data.read import Source
 from pdedsl.errors import InputError
-from pdedsl.estimate.scoring import context_frames
 from pdedsl.language.complete import complete
 from pdedsl.language.family import Family
 from pdedsl.language.load import FamilyLike, load_family
 from pdedsl.learn.loop import Budget
 from pdedsl.learn.published.settings import METHODS, Sizes, require_known, require_suitable
 from pdedsl.report.comparison import Comparison, Run
+from pdedsl.results.scores import context_frames
 from pdedsl.solve.backends.devices import check_device
 
 _MINUTES = 2.0

@@ -7,17 +7,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from pdedsl.api.inputs import aligned, read_for, require, stream_for
+from pdedsl.api.inputs import aligned, read_for, refuse_options, require, say, stream_for
 from pdedsl.api.outputs import check_outputs, default_until, write_forecast, write_report
+from pdedsl.data.observations import Observations
 from pdedsl.data.read import Source
-from pdedsl.estimate.experiment import Experiment
-from pdedsl.estimate.fitting import fit_experiment
-from pdedsl.estimate.forecast import Horizon
-from pdedsl.estimate.heads import choose_knots
-from pdedsl.estimate.ranking import Ranking, held_out_error
-from pdedsl.estimate.results import Result
+from pdedsl.estimate.model.experiment import Experiment
+from pdedsl.estimate.model.heads import choose_knots
+from pdedsl.estimate.model.steady_problem import SteadyProblem
+from pdedsl.language.family import Family
 from pdedsl.language.load import FamilyLike, load_family
 from pdedsl.progress import bar
+from pdedsl.results.fits import fit_experiment
+from pdedsl.results.horizon import Horizon
+from pdedsl.results.ranking import Ranking, held_out_error
+from pdedsl.results.values import Result
 
 
 def fit(
@@ -45,10 +48,13 @@ def fit(
         "ranking on held-out frames needs time-dependent families",
     )
     if loaded[0].steady:
+        refuse_options("a steady family", until=until, sensor_offsets=sensor_offsets, scheme=scheme)
+    if loaded[0].steady and not loaded[0].unknowns:
         from pdedsl.api import steady
 
-        return steady.fit(loaded[0], stream_for(loaded[0], data, reading), output=output, report=report)
-    candidates = [aligned(entry, read_for(entry, data, reading)) for entry in loaded]
+        return steady.solve(loaded[0], stream_for(loaded[0], data, reading), output=output, report=report)
+    prepare = _on_steady_grid if loaded[0].steady else aligned
+    candidates = [prepare(entry, read_for(entry, data, reading)) for entry in loaded]
     ranking = None
     if len(candidates) > 1:
         with bar("ranking on held-out frames", len(candidates)) as advance:
@@ -59,9 +65,11 @@ def fit(
         ranking = Ranking.of([entry for entry, _ in candidates], errors)
     completed, observations = candidates[ranking.order[0] if ranking else 0]
     experiment = Experiment(completed, observations, choose_knots(completed, observations), {}, sensor_offsets, scheme)
-    horizon = Horizon.of(
-        completed, observations, default_until(completed, observations.times) if until is None else until
-    )
+    if completed.steady:
+        horizon = Horizon.of_steady(SteadyProblem.of(completed, observations))
+    else:
+        until = default_until(completed, observations.times) if until is None else until
+        horizon = Horizon.of(completed, observations, until)
     with bar("fitting", len(experiment)) as advance:
         result = fit_experiment(experiment, horizon, progress=advance).labelled(observations.labels)
     result = replace(result, ranking=ranking.entries if ranking else ())
@@ -69,3 +77,11 @@ def fit(
     if report is not None:
         write_report(report, result, completed, observations)
     return result
+
+
+def _on_steady_grid(family: Family, data: Observations) -> tuple[Family, Observations]:
+    names = ", ".join(unknown.name for unknown in family.unknowns)
+    require(bool(data.values), f"the data hold no {' or '.join(family.field_names)}, so {names} cannot be fitted")
+    problem = SteadyProblem.of(family, data)
+    say(*problem.data.notes)
+    return problem.with_positive_conductivities(), problem.data

@@ -13,7 +13,7 @@ from pdedsl.data.options import ReadOptions
 from pdedsl.data.read import Source, read
 from pdedsl.data.stream import Stream
 from pdedsl.errors import InputError
-from pdedsl.estimate.alignment import align, schema_of
+from pdedsl.estimate.model.alignment import align, schema_of
 from pdedsl.language.checker import check_family
 from pdedsl.language.describe import assumptions
 from pdedsl.language.family import Family
@@ -81,6 +81,12 @@ def say(*notes: str) -> None:
 
 def require_noise(share: float) -> None:
     require(0 <= share < np.inf, f"--noise is a share of the standard deviation, 0 or more, not {share}")
+
+
+def refuse_options(case: str, **options: object) -> None:
+    """Options that were given, where they would have no effect."""
+    for name in (name for name, value in options.items() if value is not None and value is not False):
+        raise InputError(f"--{name.replace('_', '-')} does not apply to {case}; leave it out")
 
 
 def require(condition: bool, message: str) -> None:

@@ -10,10 +10,10 @@ import numpy as np
 
 from pdedsl.data.observations import Observations
 from pdedsl.data.output.write import check_output, write
-from pdedsl.estimate.fitting import GRID_NOTE
-from pdedsl.estimate.results import Result
+from pdedsl.estimate.declared_grid import NOTES
 from pdedsl.language.family import Family
 from pdedsl.progress import bar, log
+from pdedsl.results.values import Result
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -50,7 +50,7 @@ def write_forecast(result: Result, output: OptionalPath) -> None:
 
 def conclude(result: Result, output: OptionalPath) -> None:
     """Says what only the finished fit could tell."""
-    for note in (note for note in result.notes if note.startswith(GRID_NOTE)):
+    for note in (note for note in result.notes if note in NOTES.values()):
         log.info("%s", note)
     if output is not None and not result.usable:
         log.warning("no signal has a usable fit, so %s was not written", output)
@@ -58,9 +58,11 @@ def conclude(result: Result, output: OptionalPath) -> None:
 
 def write_report(path: str | os.PathLike[str], result: Result, family: Family, data: Observations) -> None:
     from pdedsl.report.figures import result_figure
+    from pdedsl.report.steady import fit_figure
 
+    draw = fit_figure if family.steady else result_figure
     forecast, shown = result.make_forecast(False), range(min(data.signals, SIGNALS_IN_A_REPORT))
-    figures = {f"Signal {k}: data, fit and residuals": result_figure(result, forecast, data, k) for k in shown}
+    figures = {f"Signal {k}: data, fit and residuals": draw(result, forecast, data, k) for k in shown}
     write_result_page(path, result, family, figures)
 
 

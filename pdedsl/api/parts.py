@@ -15,9 +15,9 @@ from pdedsl.data import stream as sizes
 from pdedsl.data.observations import Observations
 from pdedsl.data.output.write import write_parts
 from pdedsl.data.stream import Stream, part_ranges
-from pdedsl.estimate.lazy import chained
-from pdedsl.estimate.results import Result, Signal
 from pdedsl.progress import bar
+from pdedsl.results.lazy import chained
+from pdedsl.results.values import Result, Signal
 from pdedsl.solve.backends.memory import require_memory
 from pdedsl.solve.backends.threads import in_order
 

@@ -16,11 +16,11 @@ from pdedsl.data.output.write import check_output
 from pdedsl.data.read import Source, read
 from pdedsl.data.survey import survey
 from pdedsl.errors import InputError
-from pdedsl.estimate.alignment import schema_of
-from pdedsl.estimate.results import Result
+from pdedsl.estimate.model.alignment import schema_of
 from pdedsl.language.load import FamilyLike, load_family
 from pdedsl.report.figures import PICTURE_SUFFIXES, save_figure
 from pdedsl.report.plots import data_figure, save_animation
+from pdedsl.results.values import Result
 
 
 def plot(

@@ -11,15 +11,15 @@ from pdedsl.api.outputs import OptionalPath, check_outputs, default_until, write
 from pdedsl.api.parts import answer_in_parts, each_part, parts_for
 from pdedsl.data.observations import Observations
 from pdedsl.data.read import Source
-from pdedsl.estimate.forecast import Horizon
-from pdedsl.estimate.results import Result
-from pdedsl.estimate.scoring import FEWEST_FRAMES, Scores, context_frames, cut_context, score
 from pdedsl.language.family import Family
 from pdedsl.learn.store import Model, ModelLike, load_model
+from pdedsl.results.horizon import Horizon
+from pdedsl.results.scores import FEWEST_FRAMES, Scores, context_frames, cut_context, score
+from pdedsl.results.values import Result
 from pdedsl.solve.backends.devices import check_device
 
 if TYPE_CHECKING:
-    from pdedsl.estimate.steady_results import SteadyScores
+    from pdedsl.results.solutions import SteadyScores
 
 
 def predict(

@@ -18,13 +18,13 @@ from pdedsl.data.on_disk import as_written
 from pdedsl.data.output.write import check_output, write, write_parts
 from pdedsl.data.read import Source
 from pdedsl.errors import PdedslError
-from pdedsl.estimate.forecast import Horizon
 from pdedsl.language import limits
 from pdedsl.language.complete import complete, lasting_until
 from pdedsl.language.describe import assumptions
 from pdedsl.language.family import Family
 from pdedsl.language.load import FamilyLike, load_family
 from pdedsl.progress import bar, log
+from pdedsl.results.horizon import Horizon
 from pdedsl.solve.backends.devices import check_device
 from pdedsl.solve.backends.memory import require_disk, require_memory
 from pdedsl.solve.problem import DEFAULT_TOLERANCE

@@ -16,13 +16,13 @@ from pdedsl.data.observations import Observations
 from pdedsl.data.read import Source
 from pdedsl.data.stream import Stream
 from pdedsl.errors import PdedslError
-from pdedsl.estimate.alignment import align
-from pdedsl.estimate.scoring import Scores
+from pdedsl.estimate.model.alignment import align
 from pdedsl.language.complete import complete
 from pdedsl.language.describe import assumptions
 from pdedsl.language.family import Family
 from pdedsl.learn.store import Model
 from pdedsl.progress import log
+from pdedsl.results.scores import Scores
 from pdedsl.synthetic.draws import add_noise, spreads
 from pdedsl.synthetic.evolving import output_coordinates
 

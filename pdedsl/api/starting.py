@@ -11,7 +11,7 @@ from pdedsl.api.inputs import read_for, read_options, require, say
 from pdedsl.data.observations import Observations
 from pdedsl.data.read import Source, read
 from pdedsl.errors import InputError
-from pdedsl.estimate.alignment import align, schema_of
+from pdedsl.estimate.model.alignment import align, schema_of
 from pdedsl.language.family import Family
 from pdedsl.synthetic.evolving import Initial
 

@@ -1,4 +1,4 @@
-"""`predict`, `evaluate` and `fit`, for steady families."""
+"""Solves steady families for their inputs, by a trained network or classically."""
 
 from __future__ import annotations
 
@@ -9,16 +9,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pdedsl.api.inputs import as_trained, require, say
-from pdedsl.api.outputs import SIGNALS_IN_A_REPORT, OptionalPath, write_forecast, write_result_page
+from pdedsl.api.outputs import SIGNALS_IN_A_REPORT, OptionalPath, write_result_page
 from pdedsl.api.parts import answer_in_parts, each_part, parts_for
 from pdedsl.data.observations import Observations
 from pdedsl.data.stream import Stream
-from pdedsl.estimate.results import Result
-from pdedsl.estimate.steady_fit import fit_steady
-from pdedsl.estimate.steady_problem import SteadyProblem
-from pdedsl.estimate.steady_results import SteadyScores, steady_result
+from pdedsl.estimate.model.steady_problem import SteadyProblem
 from pdedsl.language.family import Family
-from pdedsl.progress import bar
+from pdedsl.results.solutions import SteadyScores, steady_result
+from pdedsl.results.values import Result
 from pdedsl.solve.steady.checks import require_well_posed
 from pdedsl.solve.steady.classical import solve_steady
 from pdedsl.solve.steady.finish import ACCEPTED, Answer, finish
@@ -59,22 +57,9 @@ def evaluate(model: Model, stream: Stream, *, device: str) -> SteadyScores:
     return SteadyScores.joined(each_part(stream, parts_for(stream), work, "scoring"))
 
 
-def fit(family: Family, stream: Stream, *, output: OptionalPath, report: OptionalPath) -> Result:
-    """Recovers the unknowns. A family with none is solved for each input."""
-    if not family.unknowns:
-        return _solved(family, stream, None, ACCEPTED, output, report)
-    problem = SteadyProblem.of(family, stream.read())
-    say(*problem.data.notes)
-    with bar("fitting", None):
-        result = fit_steady(problem).labelled(problem.data.labels)
-    write_forecast(result, output)
-    if report is not None:
-        from pdedsl.report.steady import fit_figure
-
-        forecast, shown = result.make_forecast(False), range(min(stream.signals, SIGNALS_IN_A_REPORT))
-        figures = {f"Signal {k}": fit_figure(result, forecast, problem.data, k) for k in shown}
-        write_result_page(report, result, problem.family, figures)
-    return result
+def solve(family: Family, stream: Stream, *, output: OptionalPath, report: OptionalPath) -> Result:
+    """What `fit` does with a family that has no unknowns."""
+    return _solved(family, stream, None, ACCEPTED, output, report)
 
 
 def checked_problem(family: Family, data: Observations) -> SteadyProblem:

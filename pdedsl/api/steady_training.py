@@ -16,15 +16,15 @@ from pdedsl.api.steady import checked_problem
 from pdedsl.data import stream as sizes
 from pdedsl.data.observations import Observations, mesh_points
 from pdedsl.data.stream import Stream
-from pdedsl.estimate.lazy import Lazy
-from pdedsl.estimate.steady_problem import SteadyProblem
-from pdedsl.estimate.steady_results import SteadyScores
+from pdedsl.estimate.model.steady_problem import SteadyProblem
 from pdedsl.language.complete import complete
 from pdedsl.language.describe import assumptions
 from pdedsl.language.family import Family
 from pdedsl.learn.loop import Budget
 from pdedsl.learn.steady.training import Examples, choose_method, train_model
 from pdedsl.learn.store import Model
+from pdedsl.results.lazy import Lazy
+from pdedsl.results.solutions import SteadyScores
 from pdedsl.solve.steady.classical import solve_steady
 from pdedsl.synthetic.default_recipe import with_full_recipe
 from pdedsl.synthetic.evolving import output_coordinates

@@ -15,7 +15,6 @@ from pdedsl.api.inputs import require, stream_for
 from pdedsl.api.outputs import OptionalPath
 from pdedsl.api.splitting import Split, split_data
 from pdedsl.data.read import Source
-from pdedsl.estimate.scoring import Scores, context_frames
 from pdedsl.language.complete import complete
 from pdedsl.language.family import Family
 from pdedsl.language.load import FamilyLike, load_family
@@ -24,6 +23,7 @@ from pdedsl.learn.distributed import join_team
 from pdedsl.learn.loop import Budget
 from pdedsl.learn.published.settings import Sizes, require_known, require_suitable
 from pdedsl.learn.store import Model, check_model_output
+from pdedsl.results.scores import Scores, context_frames
 from pdedsl.solve.backends.devices import check_device
 
 

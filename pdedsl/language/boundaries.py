@@ -165,6 +165,14 @@ class Boundaries:
                     needs[side] += 1
         if order % 2 and not any(lines):
             needs[0] = max(needs[0], 1)
+        is_stated_throughout = all(here and all(line.data == "condition" for line in here) for here in lines)
+        if order % 2 and order > 1 and is_stated_throughout and sum(needs) == order - 1:
+            slope, (low, high) = f"{field.name}_{axis.name}", axis.ends
+            hint = (
+                f"an equation of order {order} takes {order}; the sign of the highest derivative's factor decides the "
+                f"end, so add a line such as `{slope} = 0 at {axis.name} = {low:g}` or `... at {axis.name} = {high:g}`"
+            )
+            raise self.evaluate.source.error(lines[0][0], f"too few boundary conditions for {field.name}", hint)
         return needs
 
     def _close(self, field: Field, axis: Axis, side: int, count: int, lines: list[list[Tree]]) -> list[Condition]:

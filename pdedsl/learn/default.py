@@ -17,10 +17,10 @@ import torch
 from pdedsl.data import stream as sizes
 from pdedsl.data.observations import Observations
 from pdedsl.data.stream import Stream
-from pdedsl.estimate.experiment import Experiment
-from pdedsl.estimate.heads import stored_knots
-from pdedsl.estimate.priors import Population, Prior
-from pdedsl.estimate.weak import TimeTests, WeakForm, has_weak_form
+from pdedsl.estimate.guess.weak import TimeTests, WeakForm, has_weak_form
+from pdedsl.estimate.model.experiment import Experiment
+from pdedsl.estimate.model.heads import stored_knots
+from pdedsl.estimate.optimise.priors import Population
 from pdedsl.language.family import Family
 from pdedsl.learn import loop
 from pdedsl.learn.feed import Feed
@@ -118,4 +118,4 @@ def linearisation_point(form: WeakForm, population: Population) -> np.ndarray:
     signals, heads = len(form.experiment), form.experiment.heads
     if form.linear:
         return np.tile(population.mean.clip(heads.lower, heads.upper), (signals, 1))
-    return form.solve(Prior(heads, signals, population))
+    return form.solve(population)

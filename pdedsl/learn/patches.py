@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pdedsl.estimate.least_squares import Normal, invert, times
-from pdedsl.estimate.weak import TimeTests, WeakForm
+from pdedsl.estimate.guess.weak import TimeTests, WeakForm
+from pdedsl.estimate.normal import Normal, invert, times
 from pdedsl.solve.space.splines import apply_along
 
 # By number of axes.

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from pdedsl.estimate.heads import Heads
-from pdedsl.estimate.least_squares import invert, times
+from pdedsl.estimate.model.heads import Heads
+from pdedsl.estimate.model.heads import roughness as heads_roughness
+from pdedsl.estimate.normal import invert, times
 
 
 def learn_population(
@@ -22,7 +23,7 @@ def learn_population(
         part = heads.layout.slices[unknown.name]
         size[part] = np.sqrt(np.median((values[:, part] ** 2).sum(axis=1))) + 1e-3 * heads.size[part]
         if unknown.arguments:
-            costs, modes[part, part] = np.linalg.eigh(heads.roughness(unknown.name))
+            costs, modes[part, part] = np.linalg.eigh(heads_roughness([k.count for k in heads.knots[unknown.name]]))
             roughness[part] = np.where(costs > 1e-9, costs, 0)
             functions.append(part)
     modes = modes * size

@@ -10,22 +10,21 @@ import torch
 
 from pdedsl.data.observations import Observations
 from pdedsl.errors import InputError
-from pdedsl.estimate.attempts import Knowledge, first_guess
-from pdedsl.estimate.coefficients import describe
-from pdedsl.estimate.experiment import Experiment
-from pdedsl.estimate.fitting import batches, fit_experiment
-from pdedsl.estimate.forecast import Horizon
-from pdedsl.estimate.heads import Heads, argument_ranges, stored_knots, visited
-from pdedsl.estimate.leeway import Leeway
-from pdedsl.estimate.priors import Prior
-from pdedsl.estimate.results import Constant, Function, Result
-from pdedsl.estimate.unrefined import unrefined_result
-from pdedsl.estimate.weak import WeakForm, has_weak_form
+from pdedsl.estimate.driver import Driver, first_guess
+from pdedsl.estimate.guess.weak import WeakForm, has_weak_form
+from pdedsl.estimate.model.experiment import Experiment
+from pdedsl.estimate.model.heads import Heads, argument_ranges, stored_knots, visited
+from pdedsl.estimate.model.leeway import Leeway
 from pdedsl.language.family import Family
 from pdedsl.learn.default import linearisation_point, population_of
 from pdedsl.learn.network import PriorNetwork
 from pdedsl.learn.patches import read_patches
 from pdedsl.learn.store import Model
+from pdedsl.results.coefficients import describe
+from pdedsl.results.fits import Knowledge, batches, fit_experiment
+from pdedsl.results.horizon import Horizon
+from pdedsl.results.unrefined import unrefined_result
+from pdedsl.results.values import Constant, Function, Result
 from pdedsl.solve.backends.devices import pick_device
 
 
@@ -49,14 +48,14 @@ class Trained:
         return {name.removeprefix(prefix): array for name, array in self.arrays.items() if name.startswith(prefix)}
 
     def refined(self, data: Observations, horizon: Horizon) -> Result:
-        knowledge = Knowledge(self.population, self.propose, self.settled, self.novelty, self.undetermined)
+        knowledge = Knowledge(Driver(self.population, self.propose), self.settled, self.novelty, self.undetermined)
         return fit_experiment(self._experiment(data), horizon, knowledge)
 
     def unrefined(self, data: Observations, horizon: Horizon) -> Result:
         experiment, values = self._experiment(data), []
         for part in map(experiment.select, batches(experiment)):
             proposed = self.propose(part)
-            if proposed is None and (proposed := first_guess(part, Prior(part.heads, len(part)))) is None:
+            if proposed is None and (proposed := first_guess(part)) is None:
                 raise InputError("these data have too few sensors for an answer without refinement")
             values.append(proposed)
         return unrefined_result(experiment, np.concatenate(values), horizon, self.settled)

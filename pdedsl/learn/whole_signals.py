@@ -8,11 +8,13 @@ import numpy as np
 
 from pdedsl.data.stream import Stream, part_ranges
 from pdedsl.errors import PdedslError
-from pdedsl.estimate.attempts import UNTRAINED, Attempt, attempt, best_attempts
-from pdedsl.estimate.experiment import Experiment
-from pdedsl.estimate.heads import KNOT_COUNTS, choose_knots, visited
-from pdedsl.estimate.leeway import Leeway
-from pdedsl.estimate.results import FAILURES
+from pdedsl.estimate.driver import Driver
+from pdedsl.estimate.model.experiment import Experiment
+from pdedsl.estimate.model.heads import KNOT_COUNTS, choose_knots, visited
+from pdedsl.estimate.model.leeway import Leeway
+from pdedsl.estimate.optimise.refinement import Fit
+from pdedsl.estimate.verdict.status import FAILURES, Verdict, judge
+from pdedsl.estimate.verdict.uncertainty import strain_of
 from pdedsl.language.family import Family
 from pdedsl.learn.distributed import Team
 from pdedsl.learn.population import learn_population
@@ -57,7 +59,7 @@ def _extremes(family: Family, stream: Stream, team: Team) -> tuple[dict[str, lis
     return ranges, [int(signal) for name in arguments for signal in found[name][:, 1]]
 
 
-def _fit_some(family: Family, stream: Stream, extremes: list[int], seed: int) -> Attempt:
+def _fit_some(family: Family, stream: Stream, extremes: list[int], seed: int) -> Fit:
     """As many signals as the budget allows, the extreme ones among them."""
     samples = len(stream.head.frame) * len(stream.head.values)
     stride = int(np.clip(samples // _SAMPLES_PER_SIGNAL, 1, max(1, len(stream.head.times) // 20)))
@@ -66,50 +68,47 @@ def _fit_some(family: Family, stream: Stream, extremes: list[int], seed: int) ->
     order = dict.fromkeys([*extremes, *np.random.default_rng(seed).permutation(stream.signals)[:count].tolist()])
     chosen = stream.load(np.sort(list(order)[:count])).without_empty()
     experiment = Experiment(family, chosen.select_samples(chosen.frame % stride == 0), choose_knots(family, chosen))
-    if any(unknown.shared for unknown in family.unknowns):
-        return best_attempts(experiment, UNTRAINED, windows=False)[0][0]
-    return attempt(experiment, UNTRAINED, windows=False)
+    return Driver(together=True).run(experiment)[0][0].fit
 
 
-def _as_model(family: Family, fit: Attempt, ranges: dict[str, list[float]]) -> Model:
-    knots, heads, diagnosis = fit.refined.experiment.knots, fit.refined.experiment.heads, fit.diagnosis
-    solved = np.flatnonzero(np.isfinite(diagnosis.rms))
-    usable = np.array([diagnosis.status[k] not in FAILURES for k in solved], bool)
-    if not usable.any() or diagnosis.reduced is None:
-        raise PdedslError(f"no training signal could be fitted: {'; '.join(diagnosis.notes[0])}")
-    if (misfits := diagnosis.status.count("misfit")) > len(solved) / 2:
+def _as_model(family: Family, fit: Fit, ranges: dict[str, list[float]]) -> Model:
+    knots, heads, verdict = fit.experiment.knots, fit.experiment.heads, judge(fit)
+    usable = np.flatnonzero([status not in FAILURES for status in verdict.status])
+    if not len(usable):
+        raise PdedslError(f"no training signal could be fitted: {'; '.join(verdict.notes[0])}")
+    if (misfits := verdict.status.count("misfit")) > len(usable) / 2:
         log.warning(
-            "the equation does not explain %d of the %d training signals that were checked", misfits, len(solved)
+            "the equation does not explain %d of the %d training signals that were checked", misfits, len(usable)
         )
-    values, first, arrays = fit.refined.optimum.unknowns[solved[usable], : len(heads)], solved[usable][0], {}
+    values, arrays = verdict.unknowns[usable, : len(heads)], {}
     for unknown in (unknown for unknown in heads.unknowns if unknown.shared):
         part = heads.layout.slices[unknown.name]
         arrays[f"shared/{unknown.name}"] = values[0, part]
-        arrays[f"covariance/{unknown.name}"] = diagnosis.covariance[first, part, part]
-    everywhere = set.intersection(*(diagnosis.undetermined[k] for k in solved[usable]))
+        arrays[f"covariance/{unknown.name}"] = verdict.covariance[usable[0], part, part]
+    everywhere = set.intersection(*(verdict.undetermined[k] for k in usable))
     settings = {
         "knots": {name: [astuple(along) for along in entry] for name, entry in knots.items()},
         "ranges": ranges,
-        "noise": float(np.median(diagnosis.rms[solved])),
+        "noise": float(np.median(fit.rms[usable])),
         # With a shared unknown go all that trade off with it, though a fit that holds it fixed cannot see that.
         "undetermined": sorted(everywhere) if any(f"shared/{name}" in arrays for name in everywhere) else [],
     }
     own = np.flatnonzero(~heads.shared)
     if heads.shared.any():
-        arrays |= {f"leeway/{name}": array for name, array in vars(_leeway(fit, solved[usable])).items()}
-    if len(own) and usable.sum() >= 4:
+        arrays |= {f"leeway/{name}": array for name, array in vars(_leeway(fit, verdict, usable)).items()}
+    if len(own) and len(usable) >= 4:
         own_heads = replace(heads, unknowns=tuple(unknown for unknown in heads.unknowns if not unknown.shared))
-        matrix, gradient = (
-            diagnosis.reduced.matrix[usable][:, own[:, None], own],
-            diagnosis.reduced.gradient[usable][:, own],
-        )
+        matrix, gradient = fit.equations_of_heads(usable)
+        # The errors of the solver and of the equation make a signal's own values less certain than its noise does.
+        doubt = 1 + strain_of(fit, usable).max(axis=1, keepdims=True)
+        matrix, gradient = matrix[:, own[:, None], own] / doubt[..., None], gradient[:, own] / doubt
         arrays["mean"], arrays["factor"] = learn_population(own_heads, values[:, own], matrix, gradient)
     return Model(family, "default", settings, arrays)
 
 
-def _leeway(fit: Attempt, which: np.ndarray) -> Leeway:
-    refined, heads = fit.refined, fit.refined.experiment.heads
+def _leeway(fit: Fit, verdict: Verdict, which: np.ndarray) -> Leeway:
+    heads = fit.experiment.heads
     block = (which, ..., slice(len(heads)), slice(len(heads)))
-    scale = refined.shooting.counts[which].sum(axis=1, keepdims=True) * refined.experiment.spread[which] ** 2
-    change = np.einsum("skij,sk->ij", refined.optimum.normal.matrix[block], 1 / scale) / len(which)
-    return Leeway.of(fit.diagnosis.covariance[block].mean(axis=0), change, heads.shared)
+    scale = fit.posterior.counts[which].sum(axis=1, keepdims=True) * fit.experiment.spread[which] ** 2
+    change = np.einsum("skij,sk->ij", fit.optimum.normal.matrix[block], 1 / scale) / len(which)
+    return Leeway.of(verdict.covariance[block].mean(axis=0), change, heads.shared)

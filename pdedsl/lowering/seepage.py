@@ -14,7 +14,7 @@ from functools import lru_cache
 
 import sympy as sp
 
-from pdedsl.language.calculus import Diff, Jet, additive_terms, at_zero, has_derivative, pointwise
+from pdedsl.language.calculus import Apply, Diff, Jet, additive_terms, at_zero, has_derivative, pointwise
 from pdedsl.language.family import Condition
 from pdedsl.lowering.differences import Differences
 from pdedsl.lowering.stencils import HALF, TINY, Offset, Size, Tap, shifted, step
@@ -40,7 +40,10 @@ def seeping_terms(system: System, state: State) -> tuple[tuple[sp.Expr, Diff], .
                 _stated(c, inner) for c in system.conditions if (c.field, c.axis) == (state.name, slope.along[0])
             ]
             is_fed = can_dry and any(value not in (None, 0) for value in inflows)
-            if is_fed or (flux.args[2] == 1 and (is_supply or _vanishes_on_boundary(system, own, conductivity))):
+            may_vanish = any(call.function in system.vanishing for call in conductivity.atoms(Apply))
+            if is_fed or (
+                flux.args[2] == 1 and (is_supply or may_vanish or _vanishes_on_boundary(system, own, conductivity))
+            ):
                 found.append((term / flux, flux))
     return tuple(found)
 

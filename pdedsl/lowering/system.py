@@ -47,6 +47,8 @@ class System:
     states: tuple[State, ...]
     conditions: tuple[Condition, ...]
     direction: int = 1
+    # Functions of a state that may all but vanish at some of its values, as trial diffusivities do.
+    vanishing: frozenset[str] = frozenset()
 
     @cached_property
     def formulas(self) -> list[sp.Expr]:

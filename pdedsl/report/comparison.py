@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pdedsl.estimate.results import Constant
-from pdedsl.estimate.scoring import Scores
 from pdedsl.language.family import Family
+from pdedsl.results.scores import Scores
+from pdedsl.results.values import Constant
 from pdedsl.text import Tabular, jsonable
 
 if TYPE_CHECKING:

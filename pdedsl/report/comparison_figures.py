@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from matplotlib.figure import Figure
 
-from pdedsl.estimate.results import Function
-from pdedsl.estimate.scoring import Scores, from_table, sample_places
 from pdedsl.report.figures import at_samples, draw_samples, panels, value_range
+from pdedsl.results.scores import Scores, from_table, sample_places
+from pdedsl.results.values import Function
 
 if TYPE_CHECKING:
     from pdedsl.report.comparison import Comparison

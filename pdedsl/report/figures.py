@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 
 from pdedsl.data.observations import Observations
 from pdedsl.data.output.atomic import atomic_path
-from pdedsl.estimate.results import Function, Result
+from pdedsl.results.values import Function, Result
 
 PICTURE_SUFFIXES = (".png", ".pdf", ".svg")
 _PANEL = (3.7, 2.9)

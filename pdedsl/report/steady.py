@@ -10,11 +10,11 @@ from matplotlib.figure import Figure
 
 from pdedsl.codegen.numpy_source import numpy_function
 from pdedsl.data.observations import Observations
-from pdedsl.estimate.results import Function, Result
 from pdedsl.language.calculus import Jet, pointwise
 from pdedsl.language.flux import total_flux
 from pdedsl.language.posedness import coefficient
 from pdedsl.report.figures import as_real, draw_function, panels, result_figure, value_range
+from pdedsl.results.values import Function, Result
 from pdedsl.solve.space.grid import Grid
 from pdedsl.solve.steady.equations import Equations
 from pdedsl.solve.steady.inputs import Inputs, select

@@ -11,16 +11,16 @@ import xarray as xr
 
 from pdedsl.data.observations import Observations, mesh_points
 from pdedsl.errors import InputError
-from pdedsl.estimate.experiment import Experiment
-from pdedsl.estimate.forecast import Horizon
-from pdedsl.estimate.heads import stored_knots
-from pdedsl.estimate.results import Result, Signal
-from pdedsl.estimate.unrefined import unrefined_result
+from pdedsl.estimate.model.experiment import Experiment
+from pdedsl.estimate.model.heads import roughness, stored_knots
 from pdedsl.language.family import Family
 from pdedsl.learn.linear_solve import LinearSolve
 from pdedsl.learn.published.networks import Explainer, Stepper, build
 from pdedsl.learn.published.setup import Setup, require_even_frames
 from pdedsl.learn.store import Model
+from pdedsl.results.horizon import Horizon
+from pdedsl.results.unrefined import unrefined_result
+from pdedsl.results.values import Result, Signal
 from pdedsl.solve.backends.devices import pick_device
 from pdedsl.solve.space.resample import resample
 
@@ -52,7 +52,9 @@ class Published:
             return unrefined_result(experiment, _explain(network, experiment, patch), horizon)
         assert isinstance(network, Stepper)
         signal = Signal("unchecked", math.nan, {}, ("this method knows no equation, and gives no coefficients",))
-        return Result([signal] * len(patch), lambda _: _roll_out(network, states, patch, horizon), experiment.notes)
+        return Result(
+            [signal] * len(patch), lambda _: _roll_out(network, data, states, patch, horizon), experiment.notes
+        )
 
 
 def _explain(network: Explainer, experiment: Experiment, patch: torch.Tensor) -> np.ndarray:
@@ -65,7 +67,7 @@ def _explain(network: Explainer, experiment: Experiment, patch: torch.Tensor) ->
             columns.append((values.weights if unknown.arguments else values[:, None]).cpu().numpy())
             continue
         lattice = mesh_points([experiment.data.times[-setup.frames : -1], *setup.grid.coordinates])
-        roughness, rows = experiment.heads.roughness(unknown.name), []
+        bending, rows = roughness([knots.count for knots in experiment.knots[unknown.name]]), []
         for states, values in zip(patch[:, :-1].cpu().numpy(), found[unknown.name]().cpu().numpy(), strict=True):
             places = dict(zip(("t", *setup.family.axis_names), lattice.T, strict=True))
             places |= {name: states[:, k].ravel() for k, name in enumerate(experiment.system.parts)}
@@ -74,7 +76,7 @@ def _explain(network: Explainer, experiment: Experiment, patch: torch.Tensor) ->
                 for knots, a in zip(experiment.knots[unknown.name], unknown.arguments, strict=True)
             ]
             matrix = reduce(lambda a, b: (a[:, :, None] * b[:, None, :]).reshape(len(a), -1), factors)
-            rows.append(np.linalg.lstsq(matrix.T @ matrix + roughness, matrix.T @ values.ravel())[0])
+            rows.append(np.linalg.lstsq(matrix.T @ matrix + bending, matrix.T @ values.ravel())[0])
         columns.append(np.array(rows))
     return np.concatenate(columns, axis=1, dtype=float).clip(experiment.heads.lower, experiment.heads.upper)
 
@@ -97,7 +99,9 @@ def _identify(setup: Setup, experiment: Experiment, patch: torch.Tensor) -> np.n
 
 
 @torch.no_grad()
-def _roll_out(network: Stepper, context: np.ndarray, patch: torch.Tensor, horizon: Horizon) -> xr.Dataset:
+def _roll_out(
+    network: Stepper, data: Observations, context: np.ndarray, patch: torch.Tensor, horizon: Horizon
+) -> xr.Dataset:
     setup, latent, frames = network.setup, network.encode(patch), [patch[:, -1]]
     if horizon.grid is None:
         raise InputError(f"--method {setup.method} forecasts on a grid, but these points are scattered")
@@ -105,4 +109,4 @@ def _roll_out(network: Stepper, context: np.ndarray, patch: torch.Tensor, horizo
         frames.append(network.step(latent, frames[-1]))
     states = np.concatenate([context, torch.stack(frames, dim=1)[:, 1:].cpu().numpy()], axis=1)[:, : len(horizon.times)]
     states = resample(states.swapaxes(1, 2), setup.grid.coordinates, horizon.grid, setup.family.axes)
-    return horizon.dataset(setup.family, states.reshape(*states.shape[:3], -1), None)
+    return horizon.dataset(setup.family, data, states.reshape(*states.shape[:3], -1), None)

@@ -13,7 +13,7 @@ import torch
 
 from pdedsl.codegen.torch_source import torch_module
 from pdedsl.errors import InputError
-from pdedsl.estimate.experiment import Experiment
+from pdedsl.estimate.model.experiment import Experiment
 from pdedsl.language.family import Family
 from pdedsl.learn.published.settings import Sizes
 from pdedsl.lowering.scheme import discretise

@@ -10,8 +10,8 @@ import torch
 
 from pdedsl.data.observations import Observations
 from pdedsl.data.stream import Stream
-from pdedsl.estimate.experiment import Experiment
-from pdedsl.estimate.heads import choose_knots
+from pdedsl.estimate.model.experiment import Experiment
+from pdedsl.estimate.model.heads import choose_knots
 from pdedsl.language.family import Family
 from pdedsl.learn import loop
 from pdedsl.learn.feed import Feed

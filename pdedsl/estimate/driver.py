@@ -1,0 +1,197 @@
+"""From an experiment to each signal's best fit: a guess, its refinement at the resolution that matters, and a search
+where that fails. Fits are ranked by their likelihood alone.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special
+
+from pdedsl import progress
+from pdedsl.estimate.answers import DECISIVE, Answer, answers_of, by_fit, handicap
+from pdedsl.estimate.declared_grid import Origin, origin_of
+from pdedsl.estimate.guess.search import search
+from pdedsl.estimate.guess.weak import WeakForm, has_weak_form, is_linear
+from pdedsl.estimate.guess.windows import split_if_chaotic
+from pdedsl.estimate.model.experiment import Experiment
+from pdedsl.estimate.model.heads import choose_knots
+from pdedsl.estimate.normal import invert, times
+from pdedsl.estimate.optimise.priors import Population
+from pdedsl.estimate.optimise.refinement import MISFIT, Detail, Fit, refine
+
+# Second tries go on until this many in a row have mended nothing.
+_PATIENCE = 4
+# The chance that a signal from the training population is taken to contradict it.
+_UNUSUAL = 1e-3
+
+
+def first_guess(experiment: Experiment, population: Population | None = None) -> np.ndarray | None:
+    if not len(experiment.heads):
+        return np.zeros((len(experiment), 0))
+    if not has_weak_form(experiment):
+        return None
+    progress.stage("projecting the equations")
+    return WeakForm(experiment).solve(population)
+
+
+@dataclass(frozen=True)
+class Driver:
+    """`propose` gives a trained model's heads. With `together`, all signals stay in one fit, as training needs."""
+
+    population: Population | None = None
+    propose: Callable[[Experiment], np.ndarray | None] = lambda experiment: None
+    together: bool = False
+
+    def run(self, experiment: Experiment) -> tuple[list[Answer], Origin | None]:
+        """The answers, and what a declared grid turned out to be."""
+        guess = self.propose(experiment)
+        guess = first_guess(experiment, self.population) if guess is None else guess
+        answers, origin = self._from(experiment, guess), None
+        if experiment.declares_grid and (origin := origin_of(answers)) in ("equation", "unknown"):
+            converged = experiment.without_grid()
+            is_usable = all(answer.is_sound for answer in answers)
+            others = self._from(converged, _heads_of(answers, converged) if is_usable else guess)
+            evidence = sum(map(handicap, others, answers))
+            if evidence < -DECISIVE - sum(answer.strain for answer in answers):
+                origin = "grid"
+            else:
+                origin = "equation" if evidence > DECISIVE or not is_usable else "unknown"
+                pairs = zip(others, answers, strict=True)
+                experiment = converged
+                answers = [new._replace(on_grid=old if origin == "unknown" else None) for new, old in pairs]
+        if self.population:
+            return self._without_population(experiment, answers), origin
+        return self._second_tries(experiment, answers, has_searched=guess is None), origin
+
+    def _is_joint(self, experiment: Experiment) -> bool:
+        return self.together or bool(experiment.heads.shared.any())
+
+    def _from(self, experiment: Experiment, guess: np.ndarray | None) -> list[Answer]:
+        if guess is None:
+            return self._searched(experiment, None, thorough=False)
+        return self._in_windows(experiment, guess) or self._resolved(experiment, experiment.heads.off_bounds(guess))
+
+    def _in_windows(self, experiment: Experiment, guess: np.ndarray) -> list[Answer] | None:
+        """If it is one chaotic signal."""
+        if self.together or len(experiment) > 1 or not (split := split_if_chaotic(experiment, guess)):
+            return None
+        windows, begins = split
+        starts = np.repeat(experiment.heads.off_bounds(guess), len(begins), axis=0)
+        return answers_of(replace(Driver()._resolved(windows, starts)[0].fit, windows=begins))
+
+    def _resolved(self, experiment: Experiment, guess: np.ndarray, detail: Detail = Detail()) -> list[Answer]:  # noqa: B008
+        """Doubles the modes of latent functions for as long as their number matters."""
+        answers = answers_of(fit := refine(experiment, guess, self.population, detail))
+        return self._richer(fit, answers, np.ones(len(answers), bool))
+
+    def _richer(self, fit: Fit, answers: list[Answer], may_grow: np.ndarray) -> list[Answer]:
+        is_wanted = may_grow & fit.wants_more.any(axis=1)
+        experiment, is_joint = fit.experiment, self._is_joint(fit.experiment)
+        rows = np.flatnonzero(np.full(len(answers), is_wanted.mean() > 0.25) if is_joint else is_wanted)
+        if not len(rows):
+            return answers
+        detail = Detail(*(np.array(fit.detail) * (1 + fit.wants_more[rows].any(axis=0))).tolist())
+        subset = experiment.select(rows)
+        if detail.functions > 1:
+            own = choose_knots(subset.family, subset.data, detail.functions)
+            subset = replace(
+                subset, knots={**own, **{name: experiment.knots[name] for name in own if name in experiment.fixed}}
+            )
+        richer = refine(subset, _heads_of([answers[row] for row in rows], subset), self.population, detail)
+        others = answers_of(richer)
+        gains = np.array([-handicap(answers[row], other) for row, other in zip(rows, others, strict=True)])
+        gains = np.full(len(rows), gains.sum()) if is_joint else gains
+        # Modes that the data cannot see gain nothing, but their variance belongs in the intervals.
+        goes_on = (gains > DECISIVE) | (richer.is_sound & ~richer.wants_more[:, 1] & (gains > -DECISIVE))
+        others = self._richer(richer, others, goes_on)
+        for row, other, gain in zip(rows, others, gains, strict=True):
+            answers[row] = other if gain > -DECISIVE else answers[row]
+        return answers
+
+    def _searched(self, experiment: Experiment, hints: np.ndarray | None, thorough: bool) -> list[Answer]:
+        minima = search(experiment, self.population, hints, thorough)
+        found = [[answer] for answer in self._resolved(experiment, minima.best)]
+        for rows, unknowns in () if self.together and not experiment.heads.shared.any() else minima.rivals:
+            for row, answer in zip(rows, self._resolved(experiment.select(rows), unknowns), strict=True):
+                found[row].append(answer)
+        if len(found[0]) > 1 and self._is_joint(experiment):
+            return _ranked([list(candidate) for candidate in zip(*found, strict=True)])
+        return [own[0] if len(own) == 1 else _ranked([[answer] for answer in own])[0] for own in found]
+
+    def _without_population(self, experiment: Experiment, answers: list[Answer]) -> list[Answer]:
+        """Signals that contradict the population, or that fit poorly under it, are fitted as if untrained."""
+        is_unusual = np.zeros(len(answers), bool)
+        for fit, (numbers, rows) in by_fit(answers).items():
+            if fit.windows is None:
+                is_unusual[numbers] = ~fit.is_sound[rows] | _contradicts_population(fit, rows)
+        if len(rows := np.flatnonzero(is_unusual)):
+            subset = experiment.select(rows)
+            knots = {name: experiment.knots[name] for name in experiment.fixed if name in experiment.knots}
+            subset = replace(subset, knots=choose_knots(subset.family, subset.data) | knots)
+            guess, untrained = first_guess(subset), Driver()
+            others = untrained._second_tries(subset, untrained._from(subset, guess), has_searched=guess is None)
+            for row, other in zip(rows, others, strict=True):
+                answers[row] = other
+        return answers
+
+    def _second_tries(self, experiment: Experiment, answers: list[Answer], has_searched: bool) -> list[Answer]:
+        """A poor fit may be a wrong minimum. Signals of one family are mostly alike, so the good ones give hints."""
+        poor = [number for number, answer in enumerate(answers) if not answer.is_sound]
+        if not poor or not len(experiment.heads) or (self.together and not experiment.heads.shared.any()):
+            return answers
+        good = [answer for answer in answers if answer.is_sound][:100]
+        hints = np.median(_heads_of(good, experiment), axis=0, keepdims=True) if good else None
+        is_trusted = (
+            hints is None if has_searched else is_linear(experiment.system, tuple(experiment.heads.layout.slices))
+        )
+
+        def is_doubtful(answer: Answer) -> bool:
+            fit = answer.fit
+            return not (is_trusted and fit.is_settled[answer.rows].all() and fit.pattern[answer.rows].max() < MISFIT)
+
+        poor = [number for number in poor if is_doubtful(answers[number])]
+        if self._is_joint(experiment) and len(experiment) > 1:
+            others = self._searched(experiment, hints, has_searched) if 4 * len(poor) >= len(answers) else answers
+            return others if others is not answers and sum(map(handicap, answers, others)) < 0 else answers
+        failures = 0
+        for number in poor:
+            alone, before = experiment.select(np.array([number])), answers[number]
+            guess = first_guess(alone) if len(experiment) > 1 else None
+            (other,) = (guess is not None and self._in_windows(alone, guess)) or self._searched(
+                alone, hints, has_searched
+            )
+            answers[number] = other if handicap(before, other) < 0 else before
+            failures = 0 if answers[number].misfit < 0.8 * before.misfit else failures + 1
+            if failures == _PATIENCE:
+                break
+        return answers
+
+
+def _heads_of(answers: list[Answer], experiment: Experiment) -> np.ndarray:
+    """(answer, output), on the knots of this experiment."""
+    values = np.empty((len(answers), len(experiment.heads)))
+    for fit, (numbers, rows) in by_fit(answers).items():
+        values[numbers] = experiment.heads.carried_from(fit.experiment.heads, fit.optimum.unknowns[rows])
+    return experiment.heads.clipped(values)
+
+
+def _ranked(candidates: list[list[Answer]]) -> list[Answer]:
+    """The best of several fits of the same signals, with those that tie as its rivals."""
+    best = min(
+        candidates, key=lambda other: 0.0 if other is candidates[0] else sum(map(handicap, candidates[0], other))
+    )
+    margin = DECISIVE + sum(answer.strain for answer in best)
+    ties = [other for other in candidates if other is not best and sum(map(handicap, best, other)) < margin]
+    return [answer._replace(rivals=tuple(other[k] for other in ties)) for k, answer in enumerate(best)]
+
+
+def _contradicts_population(fit: Fit, rows: np.ndarray) -> np.ndarray:
+    population, (matrix, gradient) = fit.posterior.prior.population, fit.equations_of_heads(rows)
+    assert population is not None
+    gap = fit.optimum.unknowns[rows, : len(population.mean)] - population.mean
+    tension = np.einsum("si,si->s", gap, gap @ population.precision)
+    pull = np.einsum("si,si->s", gradient, times(invert(matrix + 1e-3 * population.precision), gradient))
+    return np.asarray(tension + pull > special.chdtri(len(population.mean), _UNUSUAL))

@@ -1,0 +1,191 @@
+"""First guesses where the weak form cannot give one: descents from many starts, side by side, on a rough grid."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pdedsl import progress
+from pdedsl.estimate.guess.weak import is_linear
+from pdedsl.estimate.model.experiment import Experiment
+from pdedsl.estimate.model.heads import Heads
+from pdedsl.estimate.model.latents import Latents
+from pdedsl.estimate.normal import diagonal
+from pdedsl.estimate.optimise.gauss_newton import Optimum, minimise, take_misfit_as_noise
+from pdedsl.estimate.optimise.posterior import Posterior
+from pdedsl.estimate.optimise.priors import VAGUE, Population
+from pdedsl.estimate.optimise.refinement import forward_model
+
+# What may pass for noise, as shares of the data's spread: from the rough grid's error up.
+_NOISE = (3e-3, 0.05)
+# The best trials often share one plateau, so some descents begin further down the list.
+_FIRST_RANKS, _LATER_RANKS = [0, 1, 4], [2, 9, 14, 21, 30]
+_ITERATIONS, _STAGES = 30, 5
+_MOST_SHARING, _MOST_RIVALS = 4, 2
+
+
+@dataclass(frozen=True)
+class Minima:
+    """(signal, unknown) of the best minimum, and the signals and unknowns of distinct ones that may fit as well."""
+
+    best: np.ndarray
+    rivals: list[tuple[np.ndarray, np.ndarray]]
+
+
+@dataclass(frozen=True)
+class _Descent:
+    """Where one group of signals ended."""
+
+    unknowns: np.ndarray
+    errors: np.ndarray
+    # The mean logarithm of a sample's squared residual.
+    misfit: float
+
+
+def search(experiment: Experiment, population: Population | None, hints: np.ndarray | None, thorough: bool) -> Minima:
+    """`hints` are heads to try beside the trials. A `thorough` search takes more trials, from more decades."""
+    heads = experiment.heads
+    if heads.shared.any() and len(experiment) > _MOST_SHARING:
+        some = np.linspace(0, len(experiment) - 1, _MOST_SHARING).round().astype(int)
+        found = search(experiment.select(some), population, hints, thorough)
+
+        def for_all(unknowns: np.ndarray) -> np.ndarray:
+            return np.tile(np.median(unknowns[:, : len(heads)], axis=0), (len(experiment), 1))
+
+        return Minima(for_all(found.best), [(np.arange(len(experiment)), for_all(own)) for _, own in found.rivals])
+    progress.stage("searching")
+    searcher = _Searcher(experiment, population)
+    count = min(64 * 2 ** min(len(heads.unknowns) - 1, 3) * (4 if thorough else 1), 1024)
+    pending, decades = np.arange(len(searcher.groups)), 6 if thorough else 3
+    waves = (
+        [_FIRST_RANKS]
+        if is_linear(experiment.system, tuple(heads.layout.slices)) and not thorough
+        else [_FIRST_RANKS, _LATER_RANKS]
+    )
+    # People mostly write constants so that they are positive, and a descent that changes a sign often strays.
+    for bounds in dict.fromkeys([_as_positive(heads).unknowns, heads.unknowns]):
+        within = replace(heads, unknowns=bounds)
+        trials = spread_of_values(within, count, decades)
+        trials = trials if hints is None else np.vstack([trials, hints.clip(within.lower, within.upper)])
+        ranked = {group: searcher.ranked(group, trials) for group in pending.tolist()}
+        for ranks in waves:
+            searcher.descend([(group, ranked[group][rank]) for group in pending.tolist() for rank in ranks], within)
+            pending = pending[[not searcher.is_settled(group, ranks is _FIRST_RANKS) for group in pending.tolist()]]
+        if not len(pending := pending[[not searcher.is_settled(group, False) for group in pending.tolist()]]):
+            break
+    searcher.descend(
+        [(group, start) for group in range(len(searcher.groups)) for start in searcher.exchanged(group)], heads
+    )
+    return searcher.minima()
+
+
+def spread_of_values(heads: Heads, count: int, decades: float) -> np.ndarray:
+    """(trial, output): sizes around the natural ones, of either sign where the bounds allow. Functions are level."""
+    from scipy.stats import qmc
+
+    shares = qmc.Sobol(2 * len(heads.unknowns), seed=0).random(count).reshape(count, 2, -1)
+    where, sign = (shares[:, k][:, heads.each(range(len(heads.unknowns)))] for k in (0, 1))
+    # Half of the trials stay near the natural sizes, and mostly positive.
+    near = (np.arange(count) < count // 2)[:, None]
+    size = heads.size * 10 ** (np.where(near, 1 / 3, 1) * decades * (2 * where - 1))
+    negative = (heads.upper <= 0) | ((heads.lower < 0) & (sign < np.where(near, 0.25, 0.5)))
+    values = np.where(negative, np.minimum(heads.upper, 0) - size, np.maximum(heads.lower, 0) + size)
+    with np.errstate(invalid="ignore"):
+        evenly = heads.lower + where * (heads.upper - heads.lower)
+    values = np.where((values < heads.lower) | (values > heads.upper), np.nan_to_num(evenly), values)
+    return np.vstack([heads.typical, values[1:].clip(heads.lower, heads.upper)])
+
+
+def _as_positive(heads: Heads) -> Heads:
+    unknowns = (replace(u, lower=0.0) if u.lower < 0 < u.upper and not u.arguments else u for u in heads.unknowns)
+    return replace(heads, unknowns=tuple(unknowns))
+
+
+class _Searcher:
+    """Signals that share an unknown form one group, and otherwise each is its own."""
+
+    def __init__(self, experiment: Experiment, population: Population | None) -> None:
+        latents, self.heads = Latents(experiment), experiment.heads
+        self.posterior = posterior = Posterior(forward_model(latents), population)
+        self.first = latents.around(np.tile(self.heads.typical, (len(experiment), 1)))
+        self.groups = posterior.signals.reshape(-1, posterior.prior.sharing.members)
+        self.found: list[list[_Descent]] = [[] for _ in self.groups]
+        posterior.variance = (np.clip(experiment.noise / experiment.spread, *_NOISE) * experiment.spread) ** 2
+        posterior.forward.use_rough_grid(self.first, posterior.signals)
+        posterior.on_new_grids(posterior.signals)
+
+    def _misfits(self, squares: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """For each group in `rows`."""
+        counts = self.posterior.counts[rows].clip(1e-9)
+        logs = counts * np.log(squares / counts + self.posterior.variance[rows] / 100)
+        sums = [array.reshape(-1, self.groups.shape[1] * counts.shape[1]).sum(axis=1) for array in (logs, counts)]
+        return np.nan_to_num(sums[0] / sums[1], nan=np.inf, posinf=np.inf)
+
+    def ranked(self, group: int, trials: np.ndarray) -> np.ndarray:
+        """(trial, member, unknown), best first."""
+        starts = np.tile(self.first[self.groups[group]], (len(trials), 1, 1))
+        starts[:, :, : len(self.heads)] = trials[:, None]
+        misfits = []
+        for some in np.array_split(starts, len(trials) // 32):
+            rows = np.tile(self.groups[group], len(some))
+            misfits.append(self._misfits(self.posterior.squares(some.reshape(len(rows), -1), rows), rows))
+        # Where the data cannot tell, the natural sizes come first.
+        return starts[np.concatenate(misfits).round(3).argsort(kind="stable")]
+
+    def descend(self, starts: list[tuple[int, np.ndarray]], within: Heads) -> None:
+        if not starts:
+            return
+        rows, unknowns = np.concatenate([self.groups[group] for group, _ in starts]), np.vstack([s for _, s in starts])
+        posterior, everyone = self.posterior.copies(rows), np.arange(len(rows))
+        prior = posterior.prior = replace(posterior.prior, heads=within)
+        prior.bend_moderately(unknowns, everyone, by_factors=True)
+        optimum = Optimum.at(posterior, unknowns)
+        noise, stages = posterior.variance, _STAGES if prior.functions else 1
+        for _ in range(stages):
+            if prior.functions:
+                take_misfit_as_noise(posterior, optimum, noise)
+            minimise(posterior, optimum, everyone, _ITERATIONS // stages, negligible=1.0)
+        variance = np.fmax(optimum.normal.squares / posterior.counts.clip(1), posterior.least_variance)
+        matrix = optimum.normal.weighed(variance + 1e-300)[0] + prior.equations(optimum.unknowns, everyone)[0]
+        diagonal(matrix)[:, : len(within)] += (VAGUE**2 * within.magnitudes(optimum.unknowns)) ** -2.0
+        errors = np.sqrt(diagonal(prior.sharing.solve(matrix, np.zeros(unknowns.shape))[1]).clip(0))
+        ends, errors = (array.reshape(len(starts), -1, unknowns.shape[1]) for array in (optimum.unknowns, errors))
+        for k, misfit in enumerate(self._misfits(optimum.normal.squares, rows).tolist()):
+            self.found[starts[k][0]].append(_Descent(ends[k], errors[k], misfit))
+        for descents in self.found:
+            descents.sort(key=lambda descent: descent.misfit)
+
+    def is_settled(self, group: int, twice: bool) -> bool:
+        """A minimum that leaves only noise will not be bettered. At first it must also have been found `twice`."""
+        rows, (best, second, *_) = self.groups[group], self.found[group]
+        noise = self._misfits(1.3**2 * self.posterior.variance[rows] * self.posterior.counts[rows], rows)[0]
+        return bool(best.misfit < noise and (not twice or (second.misfit < noise and not self._differ(best, second))))
+
+    def _differ(self, best: _Descent, other: _Descent) -> bool:
+        places = list(self.heads.constants.values())
+        gap, size = abs(other.unknowns - best.unknowns)[:, places], abs(best.unknowns[:, places])
+        return bool(((gap > 4 * best.errors[:, places]) & (gap > 0.05 * size)).any())
+
+    def exchanged(self, group: int) -> list[np.ndarray]:
+        """The best minimum with two constants of one kind swapped, as the rates of a chain of reactions may be."""
+        best, heads, starts = self.found[group][0].unknowns, self.heads, []
+        for pair in itertools.combinations(heads.constants.values(), 2):
+            if heads.shared[pair[0]] == heads.shared[pair[1]] and math.isclose(*heads.size[list(pair)], rel_tol=1e-6):
+                starts.append(self.first[self.groups[group]])
+                starts[-1][:, : len(heads)] = best[:, : len(heads)]
+                starts[-1][:, pair] = best[:, pair[::-1]]
+        return [heads.clipped(start) for start in starts[: len(_LATER_RANKS)]]
+
+    def minima(self) -> Minima:
+        rivals = []
+        for rows, (best, *others) in zip(self.groups, self.found, strict=True):
+            # The rough grid and the fixed priors may each favour a minimum by far more than chance would.
+            margin, distinct = 0.1 + 25 / self.posterior.counts[rows].sum().clip(1), [best]
+            for other in (other for other in others if other.misfit < best.misfit + margin):
+                if all(self._differ(known, other) for known in distinct):
+                    distinct.append(other)
+            rivals += [(rows, other.unknowns) for other in distinct[1 : 1 + _MOST_RIVALS]]
+        return Minima(np.vstack([descents[0].unknowns for descents in self.found]), rivals)

@@ -1,0 +1,270 @@
+"""The equations in weak form: integrated in time and projected on smooth modes, which averages the noise away.
+
+The rates come from the solver's own kernel, applied to the data, so this file knows no stencil.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+import sympy as sp
+
+from pdedsl.estimate.model.bases import Basis, ring_waves
+from pdedsl.estimate.model.experiment import Experiment
+from pdedsl.estimate.model.measurements import CLEAN
+from pdedsl.estimate.normal import Normal
+from pdedsl.estimate.optimise.gauss_newton import Objective, Optimum, minimise
+from pdedsl.estimate.optimise.priors import Population, Prior
+from pdedsl.estimate.optimise.smoothness import maximise_evidence
+from pdedsl.language.calculus import Apply, plain, pointwise
+from pdedsl.lowering.system import System
+from pdedsl.solve.backends.threads import for_each
+from pdedsl.solve.solution import Resolution
+from pdedsl.solve.space.splines import apply_along
+
+_NOISE_SHARE = 0.03
+# By number of axes.
+_MOST_MODES = {1: 64, 2: 10, 3: 5}
+_MOST_NODES = {1: 1024, 2: 96, 3: 32}
+
+
+def has_weak_form(experiment: Experiment) -> bool:
+    """It needs every field, and enough sensors and frames to integrate over."""
+    lattice = experiment.raw_lattice
+    enough = len(lattice.times) >= 3 and min(map(len, lattice.coordinates)) >= 5
+    # Its even grid would put sensors near a well, or on an axis without end, into a cell or two.
+    for axis, line in zip(experiment.family.axes, lattice.coordinates, strict=True):
+        enough &= not axis.is_unbounded and bool(axis.count or 8 * np.ptp(line) > axis.ends[1] - axis.ends[0])
+    return enough and set(experiment.family.field_names) <= set(experiment.data.values)
+
+
+@lru_cache(maxsize=64)
+def is_linear(system: System, unknowns: tuple[str, ...]) -> bool:
+    """Whether the rates are linear in the free unknowns, so that one solve finds them."""
+    symbols = list(map(plain, unknowns))
+    for state in system.states:
+        rate = pointwise(state.rate).replace(Apply, lambda name, *rest: name * sp.Dummy())
+        if any(rate.diff(symbol).has(*symbols) for symbol in symbols) or any(
+            r.has(*symbols) for r in rate.atoms(sp.Rel)
+        ):
+            return False
+    return True
+
+
+@dataclass(frozen=True)
+class TimeTests:
+    """Cosines in time without the constant one, which would carry the unknown start: (test, frame)."""
+
+    of_values: np.ndarray
+    of_rates: np.ndarray
+
+    @classmethod
+    def at(cls, times: np.ndarray) -> TimeTests:
+        frames = len(times)
+        count = min(frames - 1, max(8, min(frames // 4, 48)))
+        tests = np.sqrt(2 / frames) * np.cos(
+            np.pi * np.outer(np.arange(1, count + 1), np.arange(frames) + 0.5) / frames
+        )
+        # Each interval's integral comes from the cubic through the four nearest frames.
+        width, gaps = min(4, frames), np.diff(times)
+        near = np.clip(np.arange(frames - 1) - 1, 0, frames - width)[:, None] + np.arange(width)
+        powers = ((times[near] - times[:-1, None]) / gaps[:, None])[:, None, :] ** np.arange(width)[:, None]
+        weights = np.linalg.solve(powers, 1 / np.arange(1.0, width + 1)) * gaps[:, None]
+        after = np.cumsum(tests[:, :0:-1], axis=1)[:, ::-1]
+        of_rates = np.array([np.bincount(near.ravel(), (row[:, None] * weights).ravel(), frames) for row in after])
+        return cls(tests, of_rates)
+
+
+class WeakForm:
+    """An `Objective` over the heads alone."""
+
+    longest_step = 10.0
+
+    def __init__(self, experiment: Experiment) -> None:
+        self.experiment, lattice, system = experiment, experiment.lattice, experiment.system
+        axes, problem = system.axes, experiment.problem
+        counts = tuple(
+            a.count or int(np.clip(len(c), 16, _MOST_NODES[len(axes)]))
+            for a, c in zip(axes, lattice.coordinates, strict=True)
+        )
+        spectral = all(axis.periodic for axis in axes) and not problem.step
+        accuracy = 4 if (spectral or not any(axis.count for axis in axes)) and problem.is_smooth() else 2
+        self.solver = problem.solver(Resolution(counts, "explicit", accuracy))
+        self.times, self.tests = lattice.times, TimeTests.at(lattice.times)
+        self.mass = np.array([not state.algebraic for state in system.states for _ in state.parts])[:, None, None]
+        self.states = experiment.states_on(self.solver.grid)
+        self.states = self.states if self.linear or self._is_clean else self._smoothed()
+        self.modes = self._significant_modes()
+        self.modes = self._without_noisy_modes()
+        self.projected = self.project(self.states.swapaxes(1, 2))
+        rows = len(self.tests.of_values) * self.projected.shape[-1]
+        self.counts = np.full((len(experiment), len(self.mass)), float(rows))
+        power = np.einsum("sktm,sktm->sk", self.projected, self.projected) / self.projected[0, 0].size
+        self.least_variance = self.resolution = 1e-14 * power + 1e-200
+        self.stated, self.variance = np.full(power.shape, np.nan), 1e-4 * power + 1e-200
+        self.prior = Prior.of(experiment.heads, len(experiment))
+
+    def basis(self, axis: int, count: int) -> np.ndarray:
+        """(mode, node): waves that vanish where the sensors end, or that close on a periodic axis."""
+        spec, nodes, seen = (
+            self.solver.grid.axes[axis],
+            self.solver.grid.coordinates[axis],
+            self.experiment.lattice.coordinates[axis],
+        )
+        gap = 1.01 * np.diff(seen).max()
+        low, high = (
+            end if abs(end - sensor) <= gap else sensor for end, sensor in zip(spec.ends, seen[[0, -1]], strict=True)
+        )
+        share, k = np.clip((nodes - low) / (high - low), 0, 1), np.arange(count)[:, None]
+        if spec.periodic and (low, high) == spec.ends:
+            return ring_waves(share, k) * np.sqrt(2 / len(nodes))
+        order = max(self.experiment.system.order(state.name, spec.name) for state in self.experiment.system.states)
+        window = np.sin(np.pi * share) ** (order * (order > 2) + 2 * ((low, high) != spec.ends))
+        return np.sin(np.pi * (k + 1) * share) * window * np.sqrt(2 / len(nodes))
+
+    @cached_property
+    def _is_clean(self) -> bool:
+        return bool(np.median(self.experiment.noise / self.experiment.spread) < 100 * CLEAN)
+
+    def _smoothed(self) -> np.ndarray:
+        """Projection averages noise out of a linear term, but not out of a product of noisy slopes."""
+        experiment, grid, smoothers = self.experiment, self.solver.grid, []
+        first = self.states[:, 0, experiment.observed[0]]
+        for k, (axis, at) in enumerate(zip(grid.axes, grid.coordinates, strict=True)):
+            needed = Basis(axis).terms_needed(np.moveaxis(first, 1 + k, -1), at, experiment.noise[:, 0], len(at))
+            basis = Basis(axis).with_count(needed + 2)
+            smoothers.append(basis.matrix(at) @ basis.projector(at) if basis.count < len(at) else np.eye(len(at)))
+        return apply_along(smoothers, self.states)
+
+    def _significant_modes(self) -> list[np.ndarray]:
+        """The modes that stand above the noise; beyond them a derivative only amplifies it."""
+        grid, experiment, modes = self.solver.grid, self.experiment, []
+        sample = self.states[:32, :: max(1, len(self.times) // 32)][:, :, experiment.observed]
+        for axis, nodes in enumerate(grid.counts):
+            seen = len(experiment.lattice.coordinates[axis])
+            basis = self.basis(axis, max(3, min(min(nodes, seen) // 3, _MOST_MODES[len(grid.counts)])))
+            energy = (np.moveaxis(sample, 3 + axis, -1) @ basis.T) ** 2
+            energy = energy.reshape(*energy.shape[:3], -1, len(basis)).mean(axis=(1, 3))
+            floor = np.maximum(
+                4 * experiment.noise[:32, :, None] ** 2 * nodes / seen, 1e-6 * energy.max(axis=2, keepdims=True)
+            )
+            above = np.flatnonzero(((energy > floor).any(axis=1)).mean(axis=0) >= 0.5)
+            modes.append(basis[: max(6, above.max(initial=0) + 1)])
+        return modes
+
+    def _without_noisy_modes(self) -> list[np.ndarray]:
+        """Noise in a constant's own term pulls its estimate to zero, so modes go until that share is small."""
+        experiment, heads, counts = self.experiment, self.experiment.heads, np.array([len(m) for m in self.modes])
+        constants = (1 + np.flatnonzero(~heads.in_function)).tolist()
+        if self._is_clean or len(constants) < len(heads.unknowns) or not constants or len(self.times) < 8:
+            return self.modes
+        some = np.arange(min(8, len(experiment)))
+        terms = np.nan_to_num(self.slopes(np.tile(heads.typical, (len(some), 1)), some)[:, :, constants])
+        # Noise is white in time, and the signal is not.
+        noise = (np.diff(terms, 3, axis=3) ** 2).mean(axis=3) / 20 * (self.tests.of_rates**2).sum()
+        whole = ((self.tests.of_rates @ terms) ** 2).sum(axis=3)
+        noise, whole = (array.sum(axis=1).reshape(len(some), -1, *counts) for array in (noise, whole))
+        while counts.max() > 3:
+            kept = (slice(None),) * 2 + tuple(map(slice, counts))
+            shares = [array[kept].reshape(*array.shape[:2], -1).sum(axis=2) for array in (noise, whole)]
+            if np.median(shares[0] / (shares[1] + 1e-300), axis=0).max() < _NOISE_SHARE:
+                break
+            counts = np.minimum(counts, counts.max() - max(1, counts.max() // 8))
+        return [modes[:count] for modes, count in zip(self.modes, counts, strict=True)]
+
+    def project(self, values: np.ndarray) -> np.ndarray:
+        projected = apply_along(self.modes, values)
+        return projected.reshape(*projected.shape[: -len(self.modes)], -1)
+
+    def rates(self, variants: np.ndarray, which: np.ndarray) -> np.ndarray:
+        """(signal, real state, variant, frame, mode) for coefficients (signal, variant, output)."""
+        rates = np.empty(
+            (len(which), len(self.mass), variants.shape[1], len(self.times), math.prod(map(len, self.modes)))
+        )
+        lanes = min(variants.shape[1], max(1, 4_000_000 // self.states[0].size), 32)
+        batch = max(1, 200_000 // (lanes * self.states[0].size))
+
+        def work(first: int) -> None:
+            rows = slice(first, first + batch)
+            for lane in range(0, variants.shape[1], lanes):
+                parameters = self.experiment.parameters(variants[rows, lane : lane + lanes], which[rows])
+                with np.errstate(all="ignore"):
+                    projected = self.project(self.solver.rates(parameters, self.states[which[rows]], self.times))
+                rates[rows, :, lane : lane + lanes] = projected.transpose(0, 3, 1, 2, 4)
+
+        for_each(work, range(0, len(which), batch))
+        return rates
+
+    def slopes(self, unknowns: np.ndarray, which: np.ndarray) -> np.ndarray:
+        """The rates followed, along the variant axis, by their derivative in each output."""
+        heads = self.experiment.heads
+        nudge = (1.0 if self.linear else 1e-6) * np.maximum(heads.size, abs(unknowns))
+        nudge = np.where((unknowns + nudge > heads.upper) & (not self.linear), -nudge, nudge)
+        rates = self.rates(unknowns[:, None] + np.eye(len(heads) + 1, len(heads), -1) * nudge[:, None], which)
+        with np.errstate(all="ignore"):
+            rates[:, :, 1:] = (rates[:, :, 1:] - rates[:, :, :1]) / nudge[:, None, :, None, None]
+        return rates
+
+    @cached_property
+    def linear(self) -> bool:
+        return is_linear(self.experiment.system, tuple(self.experiment.heads.layout.slices))
+
+    @np.errstate(all="ignore")
+    def equations(self, projected: np.ndarray, slopes: np.ndarray, tests: TimeTests) -> Normal:
+        integrated = (tests.of_rates @ slopes).reshape(*slopes.shape[:3], -1)
+        change = (self.mass * (tests.of_values @ projected)).reshape(*projected.shape[:2], -1)
+        return Normal.of(integrated[:, :, 1:], change - integrated[:, :, 0])
+
+    def squares(self, unknowns: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return self.equations(self.projected[rows], self.rates(unknowns[:, None], rows), self.tests).squares
+
+    def linearise(self, unknowns: np.ndarray, rows: np.ndarray) -> Normal:
+        batch = max(1, 10_000_000 // ((1 + unknowns.shape[1]) * self.projected[0].size))
+        shares = [slice(first, first + batch) for first in range(0, len(rows), batch)]
+        return Normal.joined(
+            [self.equations(self.projected[rows[s]], self.slopes(unknowns[s], rows[s]), self.tests) for s in shares]
+        )
+
+    def solve(self, population: Population | None = None) -> np.ndarray:
+        """(signal, output). Where unknowns enter nonlinearly, the best of a few starting points."""
+        heads, signals = self.experiment.heads, len(self.experiment)
+        self.prior = Prior.of(heads, signals, population)
+        if self.linear:
+            origin = np.tile(heads.typical, (signals, 1))
+            return _optimum(_Quadratic(self, origin), origin).unknowns
+        starts = [population.mean] if population else [heads.typical * factor for factor in (1, 0.2, 5)]
+        optima = [_optimum(self, np.tile(start.clip(heads.lower, heads.upper), (signals, 1))) for start in starts]
+        logs = [np.log(optimum.normal.squares + self.least_variance).sum(axis=1) for optimum in optima]
+        best = np.argmin([self.prior.sharing.total(np.nan_to_num(own, nan=1e9)) for own in logs], axis=0)
+        return np.array([optimum.unknowns for optimum in optima])[best, np.arange(signals)]
+
+
+def _optimum(objective: Objective, guess: np.ndarray) -> Optimum:
+    optimum, prior = Optimum.at(objective, guess), objective.prior
+    if len(rows := optimum.usable(prior, np.arange(len(guess)))):
+        minimise(objective, optimum, rows)
+        if prior.functions or prior.population or objective.counts.shape[1] > 1:
+            maximise_evidence(objective, optimum, rows)
+            minimise(objective, optimum, rows)
+    return optimum
+
+
+class _Quadratic:
+    """A linear weak form, evaluated once."""
+
+    longest_step = math.inf
+
+    def __init__(self, form: WeakForm, origin: np.ndarray) -> None:
+        self.origin, self.normal = origin, form.linearise(origin, np.arange(len(origin)))
+        self.prior, self.counts, self.stated, self.variance = form.prior, form.counts, form.stated, form.variance
+        # Away from the origin the sum of squares is a difference of large numbers.
+        self.least_variance = self.resolution = np.fmax(form.least_variance, 1e-13 * self.normal.squares)
+
+    def squares(self, unknowns: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return self.linearise(unknowns, rows).squares
+
+    def linearise(self, unknowns: np.ndarray, rows: np.ndarray) -> Normal:
+        return self.normal[rows].after(unknowns - self.origin[rows])

@@ -1,0 +1,70 @@
+"""Cuts a chaotic signal into short windows, since no single solve can follow all of it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from pdedsl.data.observations import Observations
+from pdedsl.estimate.model.experiment import Experiment
+from pdedsl.estimate.model.latents import Latents
+from pdedsl.estimate.model.stepping import Stepping
+from pdedsl.solve.solution import Group
+from pdedsl.solve.space.grid import Sampling
+from pdedsl.solve.space.resample import is_uniform
+
+# Growth of a small disturbance: what counts as chaos over the whole signal, and what one window may have.
+_CHAOS = 100.0
+_PER_WINDOW = 8.0
+_FEWEST_FRAMES = 8
+
+
+def split_if_chaotic(experiment: Experiment, guess: np.ndarray) -> tuple[Experiment, np.ndarray] | None:
+    """The windows as signals that share every unknown, and the time at which each begins."""
+    data, family = experiment.data, experiment.family
+    frames = len(data.times)
+    can_split = (
+        experiment.system.autonomous and not family.starts and not data.given and data.every_point_in_every_frame
+    )
+    if not can_split or frames < 2 * _FEWEST_FRAMES or not is_uniform(data.times):
+        return None
+    growth = _growth(experiment, guess)
+    if not growth > _CHAOS:
+        return None
+    count = min(int(np.ceil(np.log(growth) / np.log(_PER_WINDOW))), frames // _FEWEST_FRAMES)
+    length = frames // count
+    # The last window ends with the data, where a forecast begins; a few frames before it may go unused.
+    firsts = np.append(np.arange(count - 1) * length, frames - length)
+
+    def cut(array: np.ndarray) -> np.ndarray:
+        return array.reshape(frames, -1)[firsts[:, None] + np.arange(length)].reshape(count, -1)
+
+    window: Observations = data.select_frames(0, length)
+    window = replace(
+        window, values={n: cut(v) for n, v in data.values.items()}, std={n: cut(v) for n, v in data.std.items()}
+    )
+    family = replace(family, unknowns=tuple(replace(unknown, shared=True) for unknown in family.unknowns))
+    return replace(experiment, family=family, data=window), data.times[firsts]
+
+
+def _growth(experiment: Experiment, guess: np.ndarray) -> float:
+    """By how much a small, smooth, random change of the start has grown at the last frame; 1 if it has levelled off."""
+    solves, which = Stepping(Latents(experiment)), np.zeros(1, int)
+    unknowns = solves.latents.around(guess)
+    solver = experiment.problem.solver(solves.converge(unknowns, which, 3e-2).resolution)
+    start = np.repeat(solves.latents.on_grid(unknowns, which, solver.grid), 2, axis=0)
+    waves = sum(np.cos(k * k + 2 * np.pi * k * np.arange(start.shape[-1]) / start.shape[-1]) for k in range(1, 13))
+    change = 1e-10 * start[0].reshape(len(start[0]), -1).std(axis=1).reshape(-1, *[1] * (start.ndim - 2)) * waves
+    start[1] += change
+    parameters = np.repeat(solves.latents.parameters(unknowns, which), 2, axis=0)
+    times, nowhere = experiment.sampling.times, experiment.data.points[:1]
+    middle = solver.run(
+        parameters, start, Sampling(times[: 2 * len(times) // 3], nowhere), Group(2), solves.most_steps
+    ).last
+    last = solver.run(
+        parameters, middle, Sampling(times[2 * len(times) // 3 - 1 :], nowhere), Group(2), solves.most_steps
+    ).last
+    # Relative to the solution's own size: a small seed that multiplies is no chaos, and nor is a shock that shifts.
+    gaps = [float(np.std(pair[1] - pair[0]) / (np.std(pair[0]) + 1e-300)) + 1e-300 for pair in (start, middle, last)]
+    return gaps[2] / gaps[0] if gaps[2] > 3 * gaps[1] else 1.0

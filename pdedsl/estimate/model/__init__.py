@@ -1,0 +1,1 @@
+"""From unknowns to predicted measurements. Nothing here knows of noise, priors or statuses."""

@@ -1,0 +1,53 @@
+"""A latent function as the amplitudes of its modes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Literal
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Block:
+    """The amplitudes have a normal prior about 0, of one of these kinds:
+
+    - `flat`: the data determine every mode, so it needs no prior, unless some constant is weakly determined.
+    - `smooth`: a spectrum that the evidence chooses. What the data cannot see keeps that variance.
+    - `readings`: the noise of the samples that the function was taken from.
+    - `input`: the same, or none at all if the evidence shows that the samples are exact.
+    - `trained`: the error of what training settled, in standard errors.
+    """
+
+    prior: Literal["flat", "smooth", "readings", "input", "trained"]
+    wavenumbers: np.ndarray
+    # (signal,) or (signal, term): how large an amplitude could plausibly be.
+    size: np.ndarray
+    # (signal, term): where a fit begins, if not at 0.
+    first: np.ndarray | None = None
+    # The fit leaves it at 0, and its prior only widens the intervals.
+    is_held: bool = False
+    can_grow: bool = False
+    # For `readings` whose noise is that of a channel, which only the fit can tell: that channel, and the amplitude
+    # that a noise of 1 gives.
+    channel: int | None = None
+    per_noise: float = 1.0
+
+    def __len__(self) -> int:
+        return len(self.wavenumbers)
+
+
+def combined(wavenumbers: Sequence[np.ndarray]) -> np.ndarray:
+    """Of all products of modes along several axes."""
+    return np.sqrt(reduce(np.add.outer, [along**2 for along in wavenumbers])).ravel()
+
+
+def cosines(shape: tuple[int, ...], chosen: np.ndarray) -> np.ndarray:
+    """(mode, *shape): these modes of the orthonormal cosine transform."""
+    from scipy.fft import idctn
+
+    amplitudes = np.zeros((len(chosen), int(np.prod(shape))))
+    amplitudes[np.arange(len(chosen)), chosen] = 1
+    return idctn(amplitudes.reshape(-1, *shape), axes=range(1, 1 + len(shape)), norm="ortho")

@@ -1,0 +1,126 @@
+"""The noise in measured boundaries and inputs, as corrections that the fit finds."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from pdedsl.estimate.model.bases import Basis
+from pdedsl.estimate.model.blocks import Block, cosines
+from pdedsl.estimate.model.experiment import Experiment
+from pdedsl.estimate.model.measured import Boundary
+from pdedsl.estimate.model.measurements import SOLVER_LEVEL
+from pdedsl.estimate.model.starts import with_margin
+from pdedsl.estimate.model.steady_problem import on_boundary
+from pdedsl.language.family import Axis, Condition, measured_name
+from pdedsl.solve.space.resample import tabulate
+from pdedsl.solve.space.splines import Samples
+
+# The modes that a smooth boundary may have, and those in which the noise of any other series is followed.
+_MOST_SMOOTH, _NOISE_MODES = 64, 24
+# Differences of this order leave only the noise of a series that its samples resolve.
+_ORDER = 6
+
+
+@dataclass(frozen=True)
+class Correction:
+    """The weights of the functions `names` are those of their samples, or `base`, plus amplitudes @ `modes`.
+
+    For a steady family the modes are given at the samples, and not as weights.
+    """
+
+    names: tuple[str, ...]
+    block: Block
+    modes: np.ndarray
+    base: np.ndarray | None = None
+    # Samples that are spent on the prior, and so leave the likelihood.
+    spent: np.ndarray | None = None
+    channel: int = 0
+
+
+def corrections_of(experiment: Experiment, detail: float) -> list[Correction]:
+    family, found = experiment.family, list[Correction | None]()
+    if family.steady:
+        return [_steady_boundary(experiment, c) for c in family.conditions if c.kind == "measured"]
+    for name, boundary in () if experiment.is_clean else experiment.boundaries.items():
+        found.append(_smooth_boundary(experiment, name, boundary, detail) or _boundary(experiment, name, boundary))
+    found += [_input(experiment, name, detail) for name in experiment.inputs]
+    if leeway := experiment.felt_leeway:
+        block = Block("trained", np.zeros(len(leeway)), 1 / leeway.effects[None], is_held=True)
+        found.append(Correction(tuple(experiment.fixed), block, leeway.moves))
+    return [correction for correction in found if correction]
+
+
+def _noise_of(series: np.ndarray) -> np.ndarray:
+    """(signal,): the deviation of white noise along the second axis. A few steps do not count as noise."""
+    order = min(_ORDER, series.shape[1] // 2)
+    differences = abs(np.diff(series, order, axis=1)).reshape(len(series), -1)
+    return np.median(differences, axis=1) / (0.6745 * math.sqrt(math.comb(2 * order, order)))
+
+
+def _smooth_boundary(experiment: Experiment, name: str, boundary: Boundary, detail: float) -> Correction | None:
+    """A smooth function of time in its place, which the sensor's own samples are then fitted to."""
+    series, frames = boundary.readings, boundary.coordinates[0]
+    if series.ndim > 2:
+        return None
+    # The basis runs evenly over the frames, however they are spaced in time.
+    shares, basis, noise = np.linspace(0, 1, len(frames)), Basis(Axis("t", (0.0, 1.0))), _noise_of(series)
+    basis = basis.with_count(with_margin(detail * basis.terms_needed(series, shares, noise, _MOST_SMOOTH), 1))
+    if basis.count > _MOST_SMOOTH or not basis.is_determined_at(shares):
+        return None
+    modes = tabulate(basis.matrix(shares).T, [frames]).weights
+    level = series.mean(axis=1, keepdims=True)
+    first = (series - level) @ basis.projector(shares).T
+    block = Block("flat", basis.wavenumbers, experiment.spread[:, boundary.channel], first, can_grow=True)
+    return Correction((name,), block, modes, level)
+
+
+def _boundary(experiment: Experiment, name: str, boundary: Boundary) -> Correction:
+    """The readings as they are, less their noise in the modes where they vary most, which tell the most."""
+    from scipy.fft import dctn
+
+    series = boundary.readings
+    strength = (dctn(series, axes=range(1, series.ndim)) ** 2).sum(axis=0).ravel()
+    strength[0] = np.inf
+    chosen = np.sort(np.argsort(-strength)[:_NOISE_MODES])
+    modes = tabulate(cosines(series.shape[1:], chosen), boundary.coordinates).weights
+    spent = experiment.data.points[experiment.point, boundary.axis] == boundary.sensors
+    if series.shape[1] < _NOISE_MODES:
+        block = Block("readings", chosen, experiment.spread[:, boundary.channel], channel=boundary.channel)
+    else:
+        block = Block("readings", chosen, np.maximum(_noise_of(series), 1e-9 * experiment.spread[:, boundary.channel]))
+    return Correction((name,), block, modes, spent=spent, channel=boundary.channel)
+
+
+def _steady_boundary(experiment: Experiment, condition: Condition) -> Correction:
+    spent = on_boundary(experiment.family, experiment.data, condition)
+    channel = experiment.channels.index(condition.field) if condition.field in experiment.channels else 0
+    chosen = np.arange(min(spent.sum(), _NOISE_MODES))
+    modes = np.zeros((len(chosen), len(spent)))
+    if len(chosen):
+        modes[:, spent] = cosines((int(spent.sum()),), chosen)
+    block = Block("readings", chosen, experiment.spread[:, channel], channel=channel)
+    name = measured_name(condition.field, condition.axis, condition.side, 0)
+    return Correction((name,), block, modes, spent=spent, channel=channel)
+
+
+def _input(experiment: Experiment, name: str, detail: float) -> Correction | None:
+    """For an input of one argument whose samples scatter. The equation smooths, so the slow modes matter most."""
+    given, (knots, *others) = experiment.data.given[name], experiment.inputs[name].spline.knots
+    if others or given.shape[1] < 2 * _ORDER:
+        return None
+    series, at = given.values, given[given.dims[1]].values
+    noise, spread = _noise_of(series), series.std(axis=1)
+    if (noise <= SOLVER_LEVEL * spread).all():
+        return None
+    most = min(len(at), 4 * _NOISE_MODES)
+    chosen = np.arange(min(round(_NOISE_MODES * detail), most))
+    if isinstance(knots, Samples):
+        places = np.interp(np.arange(knots.count) / 3, np.arange(len(at)), at)
+    else:
+        places = knots.centres
+    modes = np.array([np.interp(places, at, mode) for mode in cosines((len(at),), chosen)])
+    size = np.maximum(noise, 1e-9 * spread.max())
+    return Correction((name,), Block("input", chosen, size, can_grow=len(chosen) < most), modes)

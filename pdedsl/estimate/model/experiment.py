@@ -1,0 +1,165 @@
+"""A family, its data and the options of a fit: the unknowns, and what the solver is given beside them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+import sympy as sp
+
+from pdedsl.errors import InputError
+from pdedsl.estimate.model.heads import FunctionKnots, Heads
+from pdedsl.estimate.model.leeway import Leeway
+from pdedsl.estimate.model.measured import Boundary, boundary_series
+from pdedsl.estimate.model.measurements import Measurements
+from pdedsl.language.describe import assumptions
+from pdedsl.lowering.gauges import free_parts
+from pdedsl.lowering.sizes import natural_sizes
+from pdedsl.solve.backends.devices import Placement
+from pdedsl.solve.parameters import Layout
+from pdedsl.solve.problem import Problem
+from pdedsl.solve.space.grid import Grid
+from pdedsl.solve.space.inputs import Input, through_samples
+from pdedsl.solve.space.resample import resample
+
+
+@dataclass(frozen=True)
+class Experiment(Measurements):
+    knots: FunctionKnots
+    # Unknowns whose values are already known, as a trained model's shared ones are.
+    fixed: Mapping[str, np.ndarray] = field(default_factory=dict)
+    sensor_offsets: bool = False
+    scheme: str | None = None
+    device: str = "cpu"
+    # How far the fixed unknowns may be off.
+    leeway: Leeway | None = None
+
+    def __post_init__(self) -> None:
+        # No estimator can read the truth, in the data or in the family's `simulate:` block.
+        if self.data.truth or self.family.recipe:
+            object.__setattr__(self, "data", self.data.without_truth())
+            object.__setattr__(self, "family", replace(self.family, recipe={}))
+        if len(self.sampling.times) < 2 and not self.family.steady:
+            raise InputError("too few frames: the data have 1, and a rate of change takes at least 2")
+
+    @property
+    def declares_grid(self) -> bool:
+        return bool(self.family.time.step) or any(axis.count for axis in self.family.axes)
+
+    def without_grid(self) -> Experiment:
+        """With the converged equation in place of the declared grid and step."""
+        axes = tuple(replace(axis, count=None, centred=True) for axis in self.family.axes)
+        family = replace(self.family, axes=axes, time=replace(self.family.time, step=None))
+        return replace(self, family=family, scheme=None if self.scheme == "ftcs" else self.scheme)
+
+    @cached_property
+    def felt_leeway(self) -> Leeway | None:
+        return self.leeway and self.leeway.felt_at(self.precision)
+
+    @cached_property
+    def heads(self) -> Heads:
+        free = tuple(unknown for unknown in self.family.unknowns if unknown.name not in self.fixed)
+        powers = [power for field in self.family.fields for power in field.rate.atoms(sp.exp, sp.Pow)]
+        exponents = frozenset(symbol.name for power in powers for symbol in power.args[-1].free_symbols)
+        divisors = frozenset(str(power.base) for power in powers if power.is_Pow and power.exp.is_negative)
+        sizes = natural_sizes(self.family, *self.magnitudes)
+        return Heads(free, self.knots, sizes, free_parts(self.family), exponents, divisors)
+
+    @cached_property
+    def magnitudes(self) -> tuple[dict[str, float], dict[str, float]]:
+        """The typical size and the typical change of each field and coordinate."""
+        values = self.raw_lattice.values[:8].swapaxes(0, 1).reshape(len(self.observed), -1)
+        names = [self.system.parts[part].partition(".")[0] for part in self.observed]
+        sizes = dict(zip(names, np.quantile(abs(values), 0.9, axis=1).tolist(), strict=True))
+        changes = dict(
+            zip(names, (np.diff(np.quantile(values, [0.02, 0.98], axis=1), axis=0)[0] / 3).tolist(), strict=True)
+        )
+        for table in (sizes, changes):
+            table |= {name: table.get(name) or max(table.values()) or 1.0 for name in self.family.field_names}
+        times = self.sampling.times
+        sizes |= {axis.name: max(map(abs, axis.ends)) for axis in self.family.axes} | {"t": float(abs(times).max())}
+        sizes |= {name: float(abs(given).mean()) for name, given in self.data.given.items()}
+        changes |= {axis.name: (axis.ends[1] - axis.ends[0]) / 6 for axis in self.family.axes}
+        return sizes, changes | {"t": float(times[-1] - times[0])}
+
+    @cached_property
+    def inputs(self) -> dict[str, Input]:
+        arrays = {
+            given.name: (self.data.given[given.name], given.arguments)
+            for given in self.family.givens
+            if given.arguments
+        }
+        return {
+            name: through_samples(array.values, [array[a].values for a in along])
+            for name, (array, along) in arrays.items()
+        }
+
+    @cached_property
+    def boundaries(self) -> dict[str, Boundary]:
+        """Each measured boundary value or slope, as a function of time and the other axes."""
+        return (
+            boundary_series(self.family, self.system, self.lattice, self.observed)
+            if self.family.has_measured_boundary
+            else {}
+        )
+
+    @cached_property
+    def problem(self) -> Problem:
+        constants = [name for name, arguments in self.family.arguments.items() if not arguments]
+        splines = {name: entry.spline for name, entry in (self.boundaries | self.inputs).items()}
+        knots = (
+            dict.fromkeys(constants, ()) | dict(self.knots) | {name: spline.knots for name, spline in splines.items()}
+        )
+        rough = frozenset(name for name, given in self.inputs.items() if given.is_rough)
+        return Problem(
+            self.system,
+            Layout.of(self.system, knots),
+            self.family.time.step,
+            self.scheme,
+            rough,
+            Placement(self.device),
+            frozenset(self.inputs),
+            tuple(start.value for start in self.family.starts if start.value is not None),
+        )
+
+    @cached_property
+    def known(self) -> np.ndarray:
+        """(signal, parameter): the solver's parameters, with 0 for the free unknowns."""
+        values = {name: array.values for name, array in self.data.given.items()} | dict(self.fixed)
+        values |= {name: entry.spline.weights for name, entry in (self.boundaries | self.inputs).items()}
+        return self.problem.layout.pack(values, len(self))
+
+    def parameters(self, coefficients: np.ndarray, which: np.ndarray | slice) -> np.ndarray:
+        """The solver's parameters for coefficients (signal, ..., output)."""
+        known = self.known[which]
+        parameters = np.empty((*coefficients.shape[:-1], known.shape[1]))
+        parameters[:] = known.reshape(len(known), *[1] * (coefficients.ndim - 2), known.shape[1])
+        parameters[..., self.heads.places_in(self.problem.layout)] = coefficients
+        return parameters
+
+    def states_on(self, grid: Grid, which: np.ndarray | slice = slice(None), frames: slice = slice(None)) -> np.ndarray:
+        """(signal, frame, real state, *grid) from data that hold every field. A rate such as u_t comes from u."""
+        lattice, parts = self.lattice, self.system.parts
+        values = resample(
+            lattice.values[which][:, :, frames], lattice.coordinates, grid.coordinates, grid.axes, degree=3
+        )
+        if len(self.observed) == len(parts):
+            return values.swapaxes(1, 2)
+        from scipy.interpolate import CubicSpline
+
+        by_name, times = {parts[part]: values[:, row] for row, part in enumerate(self.observed)}, lattice.times[frames]
+        for name in (name for name in parts if name not in by_name):
+            by_name[name] = self.system.direction * CubicSpline(times, by_name[position_of(name)], axis=1)(times, 1)
+        return np.stack([by_name[name] for name in parts], axis=2)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What was read and assumed."""
+        return tuple(dict.fromkeys([*self.data.notes, *assumptions(self.family)]))
+
+
+def position_of(part: str) -> str:
+    """u for u_t, and u.re for u_t.re."""
+    return "".join(part.rsplit("_t", 1))

@@ -1,0 +1,63 @@
+"""Boundary values taken from the data."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from pdedsl.errors import InputError
+from pdedsl.estimate.model.lattice import Lattice
+from pdedsl.language.calculus import Apply, Jet
+from pdedsl.language.family import Family
+from pdedsl.lowering.system import System, as_real
+from pdedsl.solve.space.resample import tabulate
+from pdedsl.solve.space.splines import Spline
+
+
+@dataclass(frozen=True)
+class Boundary:
+    """A measured value or slope at one end."""
+
+    # (signal, time, *other axes), and where along each of those it was read.
+    readings: np.ndarray
+    coordinates: list[np.ndarray]
+    spline: Spline
+    channel: int
+    # The axis, and the place on it of the nearest sensors.
+    axis: int
+    sensors: float
+
+
+def boundary_series(family: Family, system: System, lattice: Lattice, observed: list[int]) -> dict[str, Boundary]:
+    series = {}
+    for condition in as_real(system).conditions:
+        if condition.kind != "measured" or not condition.residual.has(Apply):
+            continue
+        (jet,), (call,) = condition.residual.atoms(Jet), condition.residual.atoms(Apply)
+        axis = family.axis_names.index(condition.axis)
+        end, nodes = family.axes[axis].ends[condition.side], lattice.coordinates[axis]
+        place = f"{condition.field} at {condition.axis} = {end:g}"
+        if jet.field not in [system.parts[part] for part in observed]:
+            raise InputError(f"the boundary value of {place} is not in the data; state it with a boundary line")
+        nearest = np.argsort(abs(nodes - end))[: len(jet.along) + 3]
+        gap = abs(nodes[nearest[0]] - end)
+        reach = abs(nodes[nearest[1]] - nodes[nearest[0]]) if len(nodes) > 1 else 0.0
+        if gap > 0.6 * reach + 1e-9 * abs(end):
+            raise InputError(
+                f"no sensor measures {place}: the nearest is at {nodes[nearest[0]]:g}; state a boundary line"
+            )
+        # The polynomial through the nearest sensors, and its value or slope at the end.
+        offsets = (nodes[nearest] - end) / (reach or 1)
+        row = np.linalg.pinv(np.vander(offsets, increasing=True))[min(len(jet.along), len(offsets) - 1)]
+        weights = row * math.factorial(len(jet.along)) / (reach or 1) ** len(jet.along)
+        channel = observed.index(system.parts.index(jet.field))
+        field = lattice.values[:, channel]
+        values = np.moveaxis(field.take(nearest, 2 + axis), 2 + axis, -1) @ weights
+        others = [along for k, along in enumerate(lattice.coordinates) if k != axis]
+        times = system.direction * lattice.times[:: system.direction]
+        readings, coordinates = values[:, :: system.direction], [times, *others]
+        spline = tabulate(readings, coordinates)
+        series[call.function] = Boundary(readings, coordinates, spline, channel, axis, nodes[nearest[0]])
+    return series

@@ -1,0 +1,197 @@
+"""The samples of a family's fields as arrays, with what can be told of them before any fit."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from pdedsl.data.observations import Observations
+from pdedsl.errors import InputError
+from pdedsl.estimate.model.arrangement import Arrangement
+from pdedsl.estimate.model.lattice import Lattice, fill_lattice
+from pdedsl.language.family import Family
+from pdedsl.lowering.switches import with_ramps
+from pdedsl.lowering.system import System, as_real, lower
+from pdedsl.solve.space.grid import Sampling
+from pdedsl.solve.space.starts import split_parts
+
+# Noise below this share of the data's spread counts as none.
+CLEAN = 1e-5
+# A residual under this share of the data's spread is within what solvers, ours or the data's, get wrong.
+SOLVER_LEVEL = 1e-3
+
+
+@dataclass(frozen=True)
+class Measurements:
+    """For an aligned family and data. Each observed real state is a channel, and arrays are (signal, channel, sample),
+    in the order of solving. Steady data are one frame.
+    """
+
+    family: Family
+    data: Observations
+
+    def select(self, which: np.ndarray | slice) -> Self:
+        return replace(self, data=self.data.select_signals(which))
+
+    def __len__(self) -> int:
+        return self.data.signals
+
+    @cached_property
+    def system(self) -> System:
+        family = self.family
+        system = with_ramps(lower(family), [unknown.name for unknown in family.unknowns], self._ramp_width)
+        # A stated start seldom agrees with the boundary, and so sends a front through all values of the field.
+        stated = {start.field for start in family.starts if start.value is not None}
+        vanishing = frozenset(unknown.name for unknown in family.unknowns if stated & set(unknown.arguments))
+        return system if any(axis.count for axis in family.axes) else replace(system, vanishing=vanishing)
+
+    def _ramp_width(self, name: str) -> float:
+        """An unobserved field is taken to vary like an observed one."""
+        times, values = self.data.times, self.data.values
+        if name != "t":
+            return 0.05 * float(np.nanstd(values.get(name, next(iter(values.values())))))
+        gap = np.diff(times).min() if len(times) > 1 else 0.0
+        return float(max(gap / 10, 1e-5 * np.ptp(times), self.family.time.step or 0.0))
+
+    @cached_property
+    def _ordered(self) -> Observations:
+        """The data with time as the solver counts it."""
+        data = self.data
+        if not self.family.time.backward:
+            return data
+        order = np.lexsort((data.point, -data.frame))
+        values, std = ({name: array[:, order] for name, array in arrays.items()} for arrays in (data.values, data.std))
+        frame = len(data.times) - 1 - data.frame[order]
+        return replace(data, times=-data.times[::-1], frame=frame, point=data.point[order], values=values, std=std)
+
+    @cached_property
+    def sampling(self) -> Sampling:
+        data = self._ordered
+        begin = self.system.direction * self.family.starts[0].time if self.family.starts else data.times[0]
+        if begin < data.times[0] - 1e-9 * np.ptp(data.times):
+            if any(start.value is None for start in self.family.starts):
+                raise InputError(
+                    f"the start is measured at t = {self.family.starts[0].time:g}, but the data have no frame there"
+                )
+            return Sampling(np.append(begin, data.times), data.points, data.frame + 1, data.point)
+        if data.every_point_in_every_frame:
+            return Sampling(data.times, data.points)
+        return Sampling(data.times, data.points, data.frame, data.point)
+
+    @property
+    def frame(self) -> np.ndarray:
+        return self._ordered.frame
+
+    @property
+    def point(self) -> np.ndarray:
+        return self._ordered.point
+
+    @property
+    def lattice_times(self) -> np.ndarray:
+        """Those that `frame` counts."""
+        return self._ordered.times
+
+    @cached_property
+    def arrangement(self) -> Arrangement:
+        return Arrangement.of(self.lattice_times, self.data.points, self.frame, self.point)
+
+    @cached_property
+    def observed(self) -> list[int]:
+        """Which of the system's real states the data hold."""
+        return [self.system.parts.index(p) for s in self.system.states if s.name in self.data.values for p in s.parts]
+
+    @property
+    def channels(self) -> list[str]:
+        return [self.system.parts[part] for part in self.observed]
+
+    @cached_property
+    def floating(self) -> list[int]:
+        """Which of the observed states are fixed only up to a constant, which the data may choose for each frame."""
+        return [row for row, k in enumerate(self.observed) if self.system.parts[k] in as_real(self.system).floating]
+
+    def _stack(self, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
+        states = [state for state in self.system.states if state.name in self.data.values]
+        parts = [part for state in states for part in split_parts(arrays[state.name], state.is_complex)]
+        return np.asarray(parts[0], float)[:, None] if len(parts) == 1 else np.stack(parts, axis=1, dtype=float)
+
+    @cached_property
+    def _raw(self) -> np.ndarray:
+        return self._stack(self._ordered.values)
+
+    @cached_property
+    def has_gaps(self) -> bool:
+        return bool(np.isnan(self._raw.sum()))
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        """With 0 in the gaps, which have no weight."""
+        return np.nan_to_num(self._raw) if self.has_gaps else self._raw
+
+    @cached_property
+    def _std(self) -> np.ndarray:
+        """NaN where none is stated."""
+        data, both = self._ordered, 1 + 1j
+        return self._stack({n: data.std.get(n, np.full(v.shape, np.nan)) * both for n, v in data.values.items()})
+
+    @cached_property
+    def stated(self) -> np.ndarray:
+        """(signal, channel): the typical stated standard deviation, or NaN."""
+        if not self.data.std:
+            return np.full(self._raw.shape[:2], np.nan)
+        return np.ma.median(np.ma.masked_invalid(self._std), axis=2).filled(np.nan)
+
+    @cached_property
+    def weight(self) -> np.ndarray:
+        """1 over a sample's stated standard deviation, scaled to about 1; 0 for a gap or a measured start."""
+        data, weight = self._ordered, 1.0 - np.isnan(self._raw)
+        if data.std:
+            weight *= np.nan_to_num(self.stated[..., None] / self._std, nan=1.0)
+        measured = {start.field for start in self.family.starts if start.value is None}
+        for row, part in enumerate(self.observed):
+            if self.system.parts[part].partition(".")[0] in measured:
+                weight[:, row, data.frame == 0] = 0
+        return weight
+
+    @cached_property
+    def raw_lattice(self) -> Lattice:
+        return fill_lattice(self._ordered, self._ordered.times, self.frame, self._raw)
+
+    @cached_property
+    def lattice(self) -> Lattice:
+        """Without gross spikes, which would wreck a first guess."""
+        raw = self.raw_lattice
+        return raw.without_spikes(8 * self.noise + 2 * self._typical_deviation)
+
+    @cached_property
+    def _typical_deviation(self) -> np.ndarray:
+        values = self.raw_lattice.values.reshape(len(self), len(self.observed), -1)
+        sample = np.sort(values[:, :, :: 1 + 2 * (values.shape[2] // 400)], axis=2)
+        return (sample[:, :, -1 - sample.shape[2] // 50] - sample[:, :, sample.shape[2] // 50]) / 3
+
+    @cached_property
+    def spread(self) -> np.ndarray:
+        """(signal, channel): how much the data vary."""
+        values = self.lattice.values.reshape(len(self), len(self.observed), -1)
+        spread = np.maximum(values.std(axis=2), 1e-6 * abs(values[:, :, 0]))
+        spread = np.maximum(spread, 1e-6 * spread.max(axis=1, keepdims=True))
+        return np.where(spread > 0, spread, 1.0)
+
+    @cached_property
+    def noise(self) -> np.ndarray:
+        """(signal, channel): a first estimate of the noise."""
+        noise = self.raw_lattice.noise()
+        return noise if self.raw_lattice.is_original else np.maximum(1.5 * noise, 3 * CLEAN * self._typical_deviation)
+
+    @cached_property
+    def is_clean(self) -> bool:
+        return bool((self.noise <= CLEAN * self.spread).mean() > 0.75)
+
+    @cached_property
+    def precision(self) -> float:
+        """The least change of a typical signal that all its samples together show, as a share of its spread."""
+        samples = np.count_nonzero(self.weight, axis=(1, 2)).clip(1)
+        return float(np.median((self.noise / self.spread).min(axis=1) / np.sqrt(samples)))

@@ -1,0 +1,129 @@
+"""The start of each state: a formula, a measured frame, or a latent function.
+
+Taking a noisy frame as the exact start biases the coefficients and shrinks their intervals.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import sympy as sp
+
+from pdedsl.estimate.model.bases import Basis
+from pdedsl.estimate.model.blocks import Block, combined
+from pdedsl.estimate.model.experiment import Experiment, position_of
+from pdedsl.estimate.model.measurements import CLEAN
+from pdedsl.solve.space.splines import apply_along
+
+# By number of axes: the most modes along each, and the fewest for a start that its first frame does not determine.
+_MOST_MODES = {1: 160, 2: 16, 3: 6}
+_FEWEST_UNSEEN = {1: 14, 2: 7, 3: 4}
+# A clean frame is the start if it has more sensors than this along each axis.
+_DENSE = 8
+
+
+@dataclass(frozen=True)
+class Start:
+    """Of one real state: formula + base + modes @ amplitudes."""
+
+    formula: sp.Expr | None = None
+    is_imaginary: bool = False
+    # (signal, *lattice coordinates), or (signal, 1, ...) for a level.
+    base: np.ndarray | None = None
+    bases: tuple[Basis, ...] = ()
+    block: Block | None = None
+    # Whether a clean frame was taken as it is, where a fit might have done better.
+    is_presumed: bool = False
+
+    @property
+    def counts(self) -> tuple[int, ...]:
+        return tuple(basis.count for basis in self.bases)
+
+
+def with_margin(count: float, axes: int) -> int:
+    """Later frames show more of the start than the first one does. Along several axes the margins multiply."""
+    return round(count * (1.3 if axes == 1 else 1.0)) + 2
+
+
+def starts_of(experiment: Experiment, detail: float) -> list[Start]:
+    declared, starts = {start.field: start.value for start in experiment.family.starts}, []
+    for state in experiment.system.states:
+        for k, name in enumerate(state.parts):
+            if (formula := declared.get(state.name)) is not None:
+                starts.append(Start(formula, bool(k)))
+            elif state.name in declared or state.algebraic:
+                starts.append(_measured(experiment, name, is_noisy=not (state.algebraic or experiment.is_clean)))
+            else:
+                starts.append(_latent(experiment, name, detail))
+    return starts
+
+
+def _measured(experiment: Experiment, name: str, is_noisy: bool) -> Start:
+    lattice, axes = experiment.lattice, experiment.system.axes
+    if name not in experiment.channels:
+        return Start()
+    channel = experiment.channels.index(name)
+    frame = lattice.values[:, channel, 0]
+    if not is_noisy:
+        return Start(base=frame)
+    bases = tuple(
+        Basis.for_state(experiment.system, name, axis).with_count(min(len(at), _MOST_MODES[len(axes)]))
+        for axis, at in zip(axes, lattice.coordinates, strict=True)
+    )
+    power = math.prod((b.matrix(at) ** 2).sum(axis=0).mean() for b, at in zip(bases, lattice.coordinates, strict=True))
+    wavenumbers, size = combined([basis.wavenumbers for basis in bases]), experiment.spread[:, channel]
+    block = Block("readings", wavenumbers, size, is_held=True, channel=channel, per_noise=power**-0.5)
+    return Start(base=frame, bases=bases, block=block)
+
+
+def _latent(experiment: Experiment, name: str, detail: float) -> Start:
+    lattice, axes, channels = experiment.lattice, experiment.system.axes, experiment.channels
+    seen_as = next((other for other in (name, position_of(name)) if other in channels), None)
+    channel = channels.index(seen_as) if seen_as else 0
+    frame, size = lattice.values[:, channel, 0], experiment.spread[:, channel]
+    noise = np.maximum(experiment.noise[:, channel], CLEAN * size)
+    is_first_frame = seen_as == name and lattice.times[0] == experiment.sampling.times[0]
+    if experiment.is_clean and is_first_frame and detail == 1 and min(map(len, lattice.coordinates)) > _DENSE:
+        return Start(base=frame, is_presumed=True)
+
+    growth, most = detail ** (1 / len(axes)), [min(_MOST_MODES[len(axes)], a.count or math.inf) for a in axes]
+    bases = []
+    for k, (axis, at) in enumerate(zip(axes, lattice.coordinates, strict=True)):
+        basis = Basis.for_state(experiment.system, seen_as or name, axis)
+        needed = basis.terms_needed(np.moveaxis(frame, 1 + k, -1), at, noise, most[k])
+        bases.append(basis.with_count(int(min(with_margin(needed * growth, len(axes)), most[k]))))
+    read = np.count_nonzero(experiment.weight[:, channel, experiment.frame == 0], axis=1).min()
+    is_seen = is_first_frame and read > math.prod(basis.count for basis in bases)
+    is_seen = is_seen and all(map(Basis.is_determined_at, bases, lattice.coordinates))
+    if not is_seen:
+        fewest = round(_FEWEST_UNSEEN[len(axes)] * growth)
+        bases = [b.with_count(int(min(max(b.count, fewest), limit))) for b, limit in zip(bases, most, strict=True)]
+
+    if seen_as is None:
+        frame = np.full_like(frame, experiment.magnitudes[0].get(name.partition(".")[0], 0) / 2)
+    elif seen_as != name:
+        frame, size = _first_rate(experiment, channel)
+    # Standing waves hold no level.
+    base = frame.mean(axis=tuple(range(1, frame.ndim)), keepdims=True) * (not any(basis.zeros for basis in bases))
+    first = apply_along(list(map(Basis.projector, bases, lattice.coordinates)), frame - base)
+    can_grow = any(basis.count < limit - 1 for basis, limit in zip(bases, most, strict=True))
+    if seen_as == name and any(b.count >= limit - 1 for b, limit in zip(bases, most, strict=True)):
+        # What lies beyond the last mode is taken from the frame, where that is more than noise.
+        left = frame - base - apply_along(list(map(Basis.matrix, bases, lattice.coordinates)), first)
+        stands_out = np.sqrt((left**2).reshape(len(left), -1).mean(axis=1)) > 2 * noise
+        base = base + left * stands_out.reshape(-1, *[1] * len(axes)) if stands_out.any() else base
+    wavenumbers = combined([basis.wavenumbers for basis in bases])
+    block = Block("flat" if is_seen else "smooth", wavenumbers, size, first.reshape(len(first), -1), can_grow=can_grow)
+    return Start(base=base, bases=tuple(bases), block=block)
+
+
+def _first_rate(experiment: Experiment, channel: int) -> tuple[np.ndarray, np.ndarray]:
+    """An observed field's rate of change at its first frame, and how large that might be."""
+    lattice = experiment.lattice
+    times = lattice.times[:4] - lattice.times[0]
+    span = times[-1] or 1.0
+    slope = np.linalg.pinv(np.vander(times / span, min(len(times), 3), True))[min(1, len(times) - 1)] / span
+    rate = experiment.system.direction * np.tensordot(slope, lattice.values[:, channel, :4], (0, 1))
+    return rate, experiment.spread[:, channel] * len(times) / span

@@ -1,0 +1,1 @@
+"""What kind of noise the residuals are, and what part of them is no noise."""

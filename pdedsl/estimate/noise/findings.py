@@ -1,0 +1,206 @@
+"""Tells the instrument's part of a chosen noise model from the equation's error, and says both in words.
+
+Flexible noise must not swallow physics. Where part of the residual is the equation's, the fit keeps plain weights, and
+the rest of the model only widens the intervals.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special
+
+from pdedsl.estimate.noise.filters import Filter
+from pdedsl.estimate.noise.likelihood import CLIPPING, NoiseModel, Solved, fit_kinds
+from pdedsl.estimate.noise.selection import ENOUGH, FALSE_ALARM
+from pdedsl.estimate.noise.spectra import SMOOTHNESS
+
+# Correlation is the instrument's where it is this many times shorter than the signal's own scale.
+_SHORTER = 5.0
+
+
+@dataclass(frozen=True)
+class Noise:
+    """Of one channel of one signal. Arrays hold the `samples` alone."""
+
+    samples: np.ndarray
+    weight: np.ndarray
+    # The data, or what stands for a clipped reading.
+    target: np.ndarray
+    filter: Filter | None
+    count: float
+    variance: float
+    # The whole model, from which the next choice begins.
+    model: NoiseModel
+    outliers: np.ndarray
+    words: str
+    # The degrees of freedom of the variance that it gives the constants, where they are fewer than the samples'.
+    freedom: float = math.inf
+    # The equation's error: its RMS in the data's units, and its chi-squared.
+    pattern: float = 0.0
+    strain: float = 0.0
+    # What noise that the weights ignore adds to the covariance of the gradient.
+    excess: np.ndarray | None = None
+    # How far the unknowns would move with a term that the data cannot show to be the instrument's, and that term.
+    other: np.ndarray | None = None
+    doubted: str = ""
+
+    def spread_out(self, count: int) -> np.ndarray:
+        """The weight and the target of all `count` samples."""
+        arrays = np.zeros((2, count))
+        arrays[:, self.samples] = self.weight, self.target
+        return arrays
+
+
+def findings(solved: Solved, samples: np.ndarray, constants: list[int]) -> Noise:
+    model, arrangement = solved.model, solved.channel.arrangement
+    errors = [kind for kind in model.spectrum if not _is_instruments(solved, kind)]
+    trend = _trend_of_gains(solved) if model.gain else 0.0
+    doubted = {"offsets"} if arrangement.sensors < ENOUGH else set[str]()
+    doubted = (doubted | ({"gains"} if arrangement.frames < ENOUGH else set())) & model.kinds
+    whole = replace(_as_noise(solved, samples, errors), freedom=_freedom(solved, constants))
+    if not (errors or trend or doubted):
+        return whole
+
+    marginal = model.kinds - {*SMOOTHNESS, "gains"}
+    plain = fit_kinds(solved, marginal)
+    pattern = _pattern(solved, plain, errors, trend)
+    if "level" in marginal and 2 * np.mean((pattern * plain.weight) ** 2) > plain.model.variance:
+        # Where the equation's error outweighs the noise, the noise's level says nothing of how far to trust a sample.
+        plain = fit_kinds(plain, marginal - {"level"})
+        pattern = _pattern(solved, plain, errors, trend)
+    other, reach = solved.step - plain.step, special.ndtri(0.975) * np.sqrt(np.diag(plain.covariance))
+    is_moved = bool(doubted) and (abs(other) > reach)[constants].any()
+    if not (errors or trend or is_moved):
+        return whole
+    strain = float(((pattern * plain.weight) ** 2).sum() / plain.model.variance)
+    noise = replace(_as_noise(plain, samples, []), model=model, words=whole.words, freedom=whole.freedom)
+    noise = replace(noise, pattern=float(np.sqrt(np.mean(pattern**2))), strain=strain)
+    noise = replace(noise, excess=_excess(solved, plain, errors, max(0.0, 1 - strain / plain.count)))
+    if errors or trend:
+        return replace(noise, freedom=math.inf)
+    return replace(
+        noise, other=other, doubted="an offset for each sensor" if "offsets" in doubted else "a gain for each frame"
+    )
+
+
+def _as_noise(solved: Solved, samples: np.ndarray, errors: list[str]) -> Noise:
+    model, channel = solved.model, solved.channel
+    target = channel.values + solved.working - channel.residuals
+    whitening = solved.filter if model.is_correlated else None
+    outliers, words = samples[model.is_outlier], _in_words(solved, errors)
+    return Noise(samples, solved.weight, target, whitening, solved.count, model.variance, model, outliers, words)
+
+
+def _is_instruments(solved: Solved, kind: str) -> bool:
+    """Whether enough sensors or frames show it to be independent between them, or it is far rougher than the signal."""
+    arrangement, spectra = solved.channel.arrangement, solved.channel.spectra
+    if kind in ("white", "offsets"):
+        return True
+    if (kind == "time" and arrangement.sensors >= ENOUGH) or (
+        kind in ("space", "blur") and arrangement.frames >= ENOUGH
+    ):
+        return True
+    way = spectra.directions(kind)[0]
+    power = spectra.part(kind, solved.model.spectrum[kind])
+    placed = arrangement.place(solved.channel.values - solved.channel.residuals)
+    is_there = arrangement.place(np.ones(len(solved.weight), bool))
+    axes = [0] if way == 0 else range(1, placed.ndim)
+    pairs = [(np.diff(placed, axis=k), np.delete(is_there, 0, k) & np.delete(is_there, -1, k)) for k in axes]
+    steps = np.concatenate([step[is_pair] for step, is_pair in pairs])
+    # The signal is the fit and this part together: a fit that misses a pulse is smooth, though its data are not.
+    scale = np.mean((solved.scale / solved.channel.weight) ** 2)
+    own, variance = scale * spectra.steps(power, way), scale * power.mean()
+    roughness = (steps @ steps / max(1, len(steps)) + own) / (placed[is_there].var() + variance)
+    return bool(own / variance > _SHORTER**2 * roughness)
+
+
+def _trend_of_gains(solved: Solved) -> float:
+    """The share of the gains' variance that runs on from frame to frame, where that is more than chance."""
+    gains, power = solved.frame_gains()
+    gains = gains / np.sqrt(solved.model.gain + solved.model.variance / power)
+    correlation = gains[1:] @ gains[:-1] / (gains @ gains)
+    return (
+        float(correlation)
+        if (correlation + 1 / len(gains)) * math.sqrt(len(gains)) > -special.ndtri(FALSE_ALARM)
+        else 0.0
+    )
+
+
+def _pattern(solved: Solved, plain: Solved, errors: list[str], trend: float) -> np.ndarray:
+    """The part of the plain fit's residual at each sample that is the equation's error."""
+    weight, pattern = plain.channel.weight / plain.scale, np.zeros(len(plain.weight))
+    if errors:
+        spectra, parameters = solved.channel.spectra, solved.model.spectrum
+        share = spectra.total(parameters, errors) / spectra.total(parameters)
+        cosines = replace(solved.filter, is_present=~plain.model.is_outlier, gain=None).transform(
+            plain.innovations[None]
+        )[0]
+        pattern += solved.filter.at_samples(np.sqrt(share) * cosines) / weight
+    if trend:
+        gains = plain.frame_gains()[0][solved.channel.arrangement.cells // solved.channel.arrangement.sensors]
+        pattern += math.sqrt(trend) * gains * plain.signal
+    return pattern
+
+
+def _excess(solved: Solved, plain: Solved, errors: list[str], share: float) -> np.ndarray:
+    """J'(C - I)J of the plain fit, where the instrument's noise C is this `share` of its residual."""
+    model, spectra, variance = solved.model, solved.channel.spectra, plain.model.variance
+    jacobian = plain.white[:-1]
+    covariance = share * jacobian @ jacobian.T
+    if model.spectrum:
+        spectrum = spectra.total(model.spectrum, [kind for kind in model.spectrum if kind not in errors])
+        cosines = solved.filter.to_cosines(jacobian)
+        covariance = share * (cosines * spectrum / spectrum.mean()) @ cosines.T
+    if model.gain:
+        signal = plain.filter.by_frame(plain.signal * plain.weight)
+        along = np.einsum("ifp,fp->if", jacobian.reshape(len(jacobian), *signal.shape), signal)
+        covariance = covariance + model.gain / variance * along @ along.T
+    return (covariance - jacobian @ jacobian.T) / variance
+
+
+def _freedom(solved: Solved, constants: list[int]) -> float:
+    """Satterthwaite's, for the constant whose variance is least certain."""
+    model, freedom = solved.model, math.inf
+    if model.gain:
+        freedom = max(2.0, solved.channel.arrangement.frames - len(constants))
+    if model.spectrum and constants:
+        slopes = solved.channel.spectra.slopes(model.spectrum)[1]
+        information = (slopes * (solved.filter.shares - solved.leverage).clip(0)) @ slopes.T
+        influence = (solved.covariance[constants] @ solved.white[:-1]) ** 2 / model.variance
+        changes = influence @ slopes.T / (np.diag(solved.covariance)[constants, None] + 1e-300)
+        doubt = np.einsum("ci,ic->c", changes, np.linalg.solve(information + 0.1 * np.eye(len(slopes)), changes.T))
+        freedom = min(freedom, max(2.0, 1 / (doubt.max() + 1e-300)))
+    return freedom
+
+
+def _in_words(solved: Solved, errors: list[str]) -> str:
+    model, channel = solved.model, solved.channel
+    spectra, kinds, deviation = channel.spectra, model.kinds, math.sqrt(model.variance)
+    steady = [kind for kind in model.spectrum if kind not in (*errors, "offsets")]
+    if model.spectrum:
+        deviation *= math.sqrt(spectra.total(model.spectrum, steady).mean() / spectra.total(model.spectrum).mean())
+    ways = sorted({way for kind in steady for way in spectra.directions(kind)})
+    first = "correlated in " + " and ".join(("time", "space")[way] for way in ways) if ways else "white"
+    size, highest = f"{deviation:.2g}", abs(solved.signal).argmax()
+    if "counts" in kinds:
+        first, size = f"counts, {first}".removesuffix(", white"), ""
+    elif "level" in kinds and model.level:
+        top = deviation * solved.scale[highest]
+        name = "proportional" if model.level[0] == 2 else "rising with the level"
+        first = f"{name}, {first}".removesuffix(", white")
+        size = f"{100 * top / abs(solved.signal[highest]):.2g}%" if model.level[0] == 2 else f"up to {top:.2g}"
+    words = [f"{first}, {size}" if size else first]
+    if "offsets" in kinds:
+        offsets = spectra.total(model.spectrum, ["offsets"]).mean() / spectra.total(model.spectrum).mean()
+        words.append(f"an offset for each sensor, {math.sqrt(offsets * model.variance):.2g}")
+    if model.gain:
+        words.append(f"a gain for each frame, {100 * math.sqrt(model.gain):.2g}%")
+    words += [
+        f"clipped at {channel.values[channel.is_at(way)][0]:.4g}" for kind, way in CLIPPING.items() if kind in kinds
+    ]
+    if count := int(model.is_outlier.sum()):
+        words.append(f"{count:,} outlier{'s' * (count > 1)}")
+    return "; ".join(words)

@@ -1,0 +1,110 @@
+"""Gives each fitted signal the weights of the noise that its residuals show."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from pdedsl import progress
+from pdedsl.estimate.model.arrangement import Arrangement
+from pdedsl.estimate.model.measurements import SOLVER_LEVEL
+from pdedsl.estimate.noise.findings import Noise, findings
+from pdedsl.estimate.noise.likelihood import Channel
+from pdedsl.estimate.noise.marginals import FEWEST_CLIPPED
+from pdedsl.estimate.noise.screening import chances, neighbour_correlation
+from pdedsl.estimate.noise.selection import FALSE_ALARM, FEW_SAMPLES, select
+from pdedsl.estimate.optimise.gauss_newton import Optimum
+from pdedsl.estimate.optimise.posterior import Posterior
+
+# With fewer degrees of freedom, residuals tell nothing of their kind.
+_LEAST_FREEDOM = 3
+
+
+def reweigh(
+    posterior: Posterior, optimum: Optimum, rows: np.ndarray, weight: np.ndarray, grid_error: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """`weight` is what the samples have before their noise is known, and `grid_error` a share of the data's spread.
+
+    Says which rows' weights changed, and for (row, channel) how large a pattern is left that solvers may have made.
+    """
+    experiment, unknowns = posterior.experiment, optimum.unknowns[rows]
+    values, predicted = experiment.values[rows], posterior.predictions(unknowns, rows)
+    residuals = screened = posterior.levelled(values - predicted, rows)
+    if any(block.is_held and block.prior == "readings" for _, block in posterior.prior.blocks):
+        # What the noise of a measured start does to the fit is no pattern.
+        data, belief = optimum.normal[rows].weighed(posterior.variance[rows]), posterior.prior.equations(unknowns, rows)
+        step = posterior.prior.sharing.step(data[0] + belief[0], data[1] + belief[1])
+        screened = residuals - np.einsum(
+            "skim,si->skm", posterior.levelled(posterior.jacobians(unknowns, rows), rows), step
+        )
+    excused = np.maximum(SOLVER_LEVEL, 3 * grid_error)[:, None] * experiment.spread[rows]
+    counts, weighted = np.count_nonzero(weight, axis=2), screened * weight
+    rms = np.sqrt(np.einsum("skm,skm->sk", weighted, weighted) / counts.clip(1))
+    fitted, pattern = posterior.counts[rows] - optimum.freedom[rows], np.zeros(rms.shape)
+    is_suspect = np.zeros(rms.shape, bool)
+    # Among many signals some would fail a test by chance, and each one that does costs as much as a hundred fits.
+    alarm = FALSE_ALARM / max(1, len(experiment) / 10)
+    for channel in range(rms.shape[1]):
+        if len(some := np.flatnonzero(rms[:, channel] <= excused[:, channel])):
+            placed = experiment.arrangement.place(weighted[some, channel])
+            correlation, error = neighbour_correlation(placed, experiment.arrangement.axes)
+            pattern[some, channel] = rms[some, channel] * np.sqrt(np.where(correlation > 3 * error, correlation, 0))
+        if len(some := np.flatnonzero(rms[:, channel] > excused[:, channel])):
+            own, present = (some, channel), weight[some, channel] > 0
+            found = chances(experiment.arrangement, weighted[own], predicted[own] * present, counts[own], fitted[own])
+            is_suspect[own] = (np.min(list(found.values()), axis=0) < alarm) | (counts[own] <= FEW_SAMPLES)
+            is_suspect[own] |= _has_ties(values[own], present)
+    is_suspect &= counts - fitted >= _LEAST_FREEDOM
+
+    noises = dict[tuple[int, int], Noise]()
+    for k, channel in np.argwhere(is_suspect).tolist():
+        progress.stage("choosing the noise model")
+        key, floor = (int(rows[k]), channel), excused[k, channel] / 3
+        if noise := _noise_of(posterior, optimum, key, weight[k, channel], residuals[k, channel], floor):
+            noises[key] = noise
+    is_changed = np.isin(rows, [row for row, _ in (*noises, *posterior.noises)])
+    is_changed |= (abs(weight - posterior.weight[rows]) > weight / 2).any(axis=(1, 2))
+    if is_changed.any():
+        posterior.reweigh(rows[is_changed], weight[is_changed], noises)
+    return is_changed, pattern
+
+
+def _has_ties(values: np.ndarray, present: np.ndarray) -> np.ndarray:
+    """For each row: whether several readings share its highest or its lowest value."""
+    ends = values.max(axis=1, initial=-np.inf, where=present), values.min(axis=1, initial=np.inf, where=present)
+    return np.any([np.count_nonzero((values == end[:, None]) & present, axis=1) >= FEWEST_CLIPPED for end in ends], 0)
+
+
+def _noise_of(
+    posterior: Posterior,
+    optimum: Optimum,
+    key: tuple[int, int],
+    weight: np.ndarray,
+    residuals: np.ndarray,
+    floor: float,
+) -> Noise | None:
+    """None if it is white."""
+    experiment, (row, channel), samples = posterior.experiment, key, np.flatnonzero(weight)
+    rows, others = np.array([row]), posterior.variance[[row]]
+    others[0, channel] = np.inf
+    data, belief = optimum.normal[rows].weighed(others), posterior.prior.equations(optimum.unknowns[rows], rows)
+    jacobian = posterior.levelled(posterior.jacobians(optimum.unknowns[rows], rows), rows)[0, channel]
+    # A value that lies against its bound cannot help the fit.
+    is_free = ~optimum.at_bounds(posterior.prior, rows)[0]
+    arrangement = experiment.arrangement
+    if len(samples) < len(weight):
+        places = (experiment.frame[samples], experiment.point[samples])
+        arrangement = Arrangement.of(experiment.lattice_times, experiment.data.points, *places)
+    linear = Channel(
+        arrangement,
+        experiment.values[row, channel, samples],
+        weight[samples],
+        residuals[samples],
+        np.nan_to_num(jacobian[:, samples]) * is_free[:, None],
+        (data[0] + belief[0])[0] * np.outer(is_free, is_free),
+        (data[1] + belief[1])[0] * is_free,
+        floor,
+        (experiment.sensor_offsets, channel in experiment.floating),
+    )
+    before = posterior.noises.get(key)
+    solved = select(linear, before.model if before and np.array_equal(before.samples, samples) else None)
+    return findings(solved, samples, list(experiment.heads.constants.values())) if solved.model.kinds else None

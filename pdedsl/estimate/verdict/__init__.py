@@ -1,0 +1,1 @@
+"""Reads an optimum and changes nothing: intervals, identifiability and status."""

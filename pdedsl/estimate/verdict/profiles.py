@@ -1,0 +1,130 @@
+"""The ends of each constant's interval: linearised, or where the profile of the posterior puts them."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from pdedsl import progress
+from pdedsl.estimate.normal import diagonal
+from pdedsl.estimate.optimise.gauss_newton import Optimum, cost, minimise
+from pdedsl.estimate.optimise.nearby import rise
+from pdedsl.estimate.optimise.refinement import Fit
+from pdedsl.estimate.verdict.uncertainty import Uncertainty
+
+# Within this share of a constant's size, a model is as good as linear in it.
+_LINEAR = 0.1
+# How far an end may be off for one secant step to mend it, and how close a profile comes.
+_MENDABLE, _CLOSE = 0.25, 0.1
+_PROBES = 8
+# Each probe of a shared constant solves all of the signals, which are enough to make it narrow beyond this number.
+_MOST_SHARING = 16
+
+
+def interval_ends(fit: Fit, rows: np.ndarray, uncertainty: Uncertainty, is_wanted: np.ndarray) -> np.ndarray:
+    """(row, output, side): the distance from each value to that end, infinite where the data give none.
+
+    Constants that are `is_wanted` (row, output) are checked.
+    """
+    heads, members = fit.experiment.heads, fit.posterior.prior.sharing.members
+    values, widths = fit.optimum.unknowns[rows], uncertainty.quantile[:, None] * uncertainty.errors[:, : len(heads)]
+    ends = np.stack([widths, widths], axis=-1)
+    size = np.where(
+        heads.is_scale, abs(values[:, : len(heads)]), fit.posterior.forward.sizes(values, rows)[:, : len(heads)]
+    )
+    is_wanted = is_wanted & ~heads.in_function & (widths > _LINEAR * size)
+    if members > 1:
+        is_wanted = is_wanted.all(axis=0, keepdims=True) & heads.shared & (members <= _MOST_SHARING)
+    group, place, side = np.nonzero(is_wanted[..., None] & np.ones(2, bool))
+    if len(group):
+        progress.stage("profiling the intervals")
+        walk = _Walk(fit, rows, uncertainty, group, place, side)
+        ends[walk.members, place[:, None], side[:, None]] = walk.ends()[:, None]
+    return ends
+
+
+class _Walk:
+    """Each walk moves one constant of one group of signals to one side, with the other unknowns following."""
+
+    def __init__(
+        self,
+        fit: Fit,
+        rows: np.ndarray,
+        uncertainty: Uncertainty,
+        group: np.ndarray,
+        place: np.ndarray,
+        side: np.ndarray,
+    ) -> None:
+        self.fit, self.place, self.way = fit, place, 2 * side - 1
+        heads, count = fit.experiment.heads, fit.posterior.prior.sharing.members
+        # (walk, member)
+        self.members = group[:, None] * count + np.arange(count)
+        self.rows, first = rows[self.members], self.members[:, 0]
+        self.best = fit.optimum.unknowns[self.rows]
+        self.width = uncertainty.quantile[first] * uncertainty.errors[first, place]
+        variance = diagonal(uncertainty.laplace)[first, place]
+        # The rise in chi-squared at which an interval ends, raised by all that widens it.
+        self.limit = self.width**2 / variance
+        self.slopes = uncertainty.laplace[self.members, place[:, None]] / variance[:, None, None]
+        self.value = self.best[np.arange(len(place)), 0, place]
+        self.room = np.where(side, heads.upper[place] - self.value, self.value - heads.lower[place])
+        self.room = np.where(
+            heads.is_divisor[place] & (self.way * self.value < 0), np.minimum(self.room, abs(self.value)), self.room
+        )
+        self.held = np.broadcast_to((np.arange(self.best.shape[2]) == place[:, None])[:, None], self.best.shape)
+
+    def _moved(self, walks: np.ndarray, points: np.ndarray, by: np.ndarray) -> np.ndarray:
+        """(walk * member, unknown). Other outputs that keep their sign follow by factors, so that they do."""
+        heads, step = self.fit.experiment.heads, self.slopes[walks] * (self.way[walks] * by)[:, None, None]
+        follows = np.pad(heads.is_scale, (0, points.shape[2] - len(heads))) & ~self.held[walks] & (step * points < 0)
+        step[follows] = points[follows] * np.expm1(step[follows] / points[follows])
+        return heads.clipped((points + step).reshape(-1, points.shape[2]))
+
+    def _ratios(self, walks: np.ndarray, rises: np.ndarray) -> np.ndarray:
+        """1 at the end of an interval, and linear in the distance where the model is. A failed solve is beyond it."""
+        return np.sqrt(np.nan_to_num(rises[:: self.members.shape[1]] / self.limit[walks], nan=9.0, posinf=9.0).clip(0))
+
+    def ends(self) -> np.ndarray:
+        walks, distance = np.arange(len(self.place)), np.minimum(self.width, 0.9 * self.room)
+        points, held = self._moved(walks, self.best, distance), self.held.reshape(-1, self.best.shape[2])
+        ratios = self._ratios(walks, rise(self.fit, self.rows.ravel(), points, held)[0])
+        with np.errstate(all="ignore"):
+            ends = distance / ratios
+        is_at_bound = self.room < 1e-2 * self.width
+        is_off = ~(abs(self.width / ends.clip(1e-300) - 1) < _MENDABLE) & ~is_at_bound
+        if is_off.any():
+            ends[is_off] = self._profiled(walks[is_off], distance[is_off])
+        return np.where(is_at_bound, self.width, ends)
+
+    def _profiled(self, walks: np.ndarray, distance: np.ndarray) -> np.ndarray:
+        """By the secant method, between the farthest point inside and the nearest one outside."""
+        fit, size = self.fit, self.best.shape[2]
+        inside, outside, points = np.zeros((2, len(walks))), np.full((2, len(walks)), np.inf), self.best[walks]
+        ends, going = np.full(len(walks), np.inf), np.arange(len(walks))
+        for _ in range(_PROBES):
+            own, rows = walks[going], self.rows[walks[going]].ravel()
+            posterior, everyone = fit.posterior.copies(rows), np.arange(len(rows))
+            optimum = Optimum.at(posterior, self._moved(own, points[going], distance[going] - inside[0, going]))
+            held = self.held[own].reshape(-1, size)
+            minimise(posterior, optimum, everyone, 8, held, negligible=_CLOSE * float(np.median(self.limit[own])))
+            least = cost(posterior, fit.optimum.unknowns[rows], fit.optimum.normal.squares[rows], everyone)
+            ratios = self._ratios(own, cost(posterior, optimum.unknowns, optimum.normal.squares, everyone) - least)
+            is_inside, before = ratios < 1, inside[:, going]
+            points[going[is_inside]] = optimum.unknowns.reshape(len(own), -1, size)[is_inside]
+            for known, chosen in ((inside, is_inside), (outside, ~is_inside)):
+                known[:, going[chosen]] = distance[going[chosen]], ratios[chosen]
+            (near, low), is_closed = inside[:, going], np.isfinite(outside[0, going])
+            other, high = np.where(is_closed, outside[:, going], before)
+            with np.errstate(all="ignore"):
+                secant = near + (1 - low) * (other - near) / (high - low)
+            ends[going[is_closed]] = secant[is_closed]
+            farthest = np.minimum(4 * near, near + 0.9 * (self.room[own] - near))
+            onward = np.where(secant > near, np.minimum(near + 1.2 * (secant - near), farthest), farthest)
+            between = near + ((secant - near) / (other - near + 1e-300)).clip(0.15, 0.85) * (other - near)
+            distance[going] = np.where(is_closed, between, onward)
+            is_close = abs(ratios - 1) < _CLOSE
+            is_close &= is_closed | ((near < secant) & (secant < 1.3 * near))
+            ends[going[is_close]] = secant[is_close]
+            is_open = ~is_closed & (self.room[own] - near < 1e-3 * self.room[own])
+            if not len(going := going[~is_close & ~is_open]):
+                break
+        return ends

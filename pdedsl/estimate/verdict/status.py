@@ -1,0 +1,183 @@
+"""Values, intervals and whether they can be trusted."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy import special
+
+from pdedsl.estimate.model.measurements import SOLVER_LEVEL
+from pdedsl.estimate.normal import diagonal, outer
+from pdedsl.estimate.optimise.refinement import MISFIT, Fit
+from pdedsl.estimate.verdict import notes as words
+from pdedsl.estimate.verdict.combinations import combination_note
+from pdedsl.estimate.verdict.identifiability import (
+    anchor_notes,
+    flat_outputs,
+    open_functions,
+    scaled_together,
+    traded_off,
+)
+from pdedsl.estimate.verdict.profiles import interval_ends
+from pdedsl.estimate.verdict.uncertainty import marginal_shift, uncertainty_of
+
+Status = Literal[
+    "ok", "approximate", "misfit", "unidentifiable", "out_of_range", "not_converged", "blew_up", "unchecked"
+]
+FAILURES = ("not_converged", "blew_up")
+
+# Standard errors by which the data may pull a value past its bound.
+_PULL = 4.0
+_FEW_TO_CHECK = 20
+
+_UNRESOLVED = (
+    "the solver's grid did not converge; shrink the domain to what matters, or declare a grid, as in `2000 cells`"
+)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """For each signal of a fit. Those that were not asked about are left as if they had failed."""
+
+    status: list[Status]
+    notes: list[list[str]]
+    undetermined: list[set[str]]
+    unknowns: np.ndarray
+    covariance: np.ndarray
+    # The standard errors that a 95% interval spans on each side.
+    quantile: np.ndarray
+    # (signal, output, side), which serves the constants.
+    intervals: np.ndarray
+
+
+def judge(fit: Fit, rows: np.ndarray | None = None) -> Verdict:
+    experiment, prior, (signals, size) = fit.experiment, fit.posterior.prior, fit.optimum.unknowns.shape
+    heads, rows = experiment.heads, np.arange(signals) if rows is None or prior.sharing.members > 1 else np.unique(rows)
+    failure: Status = "not_converged" if experiment.family.steady else "blew_up"
+    cause = "the solver gave no solution from any first guess" if len(heads) else "the solver gave no solution"
+    verdict = Verdict(
+        [failure] * signals,
+        [[f"{cause}; `pdedsl simulate` shows whether the equation has one"]] * signals,
+        [set(heads.layout.slices)] * signals,
+        fit.optimum.unknowns.copy(),
+        np.full((signals, size, size), np.nan),
+        np.full(signals, np.nan),
+        np.full((signals, len(heads), 2), np.nan),
+    )
+    if not len(rows := rows[~prior.sharing.any(np.isinf(fit.misfit[rows]) | fit.optimum.failed[rows])]):
+        return verdict
+
+    uncertainty, values = uncertainty_of(fit, rows), fit.optimum.unknowns[rows, : len(heads)]
+    laplace, is_misfit = uncertainty.laplace[:, : len(heads), : len(heads)], fit.pattern[rows].max(axis=1) > MISFIT
+    is_open = flat_outputs(heads, values, uncertainty.errors[:, : len(heads)] * ~is_misfit[:, None], laplace)
+    is_scaled = scaled_together(heads, values, fit.equations_of_heads(rows)[0]) if prior.functions else is_open & False
+    reach = interval_ends(fit, rows, uncertainty, ~(is_open | is_scaled) & (fit.is_settled[rows] & ~is_misfit)[:, None])
+    is_open |= is_scaled | traded_off(heads, values, reach, laplace) & ~is_misfit[:, None]
+    shift = marginal_shift(fit, rows, uncertainty.laplace, is_open | is_misfit[:, None])
+    # The shift is known only roughly, so half of it counts as a standard error.
+    verdict.covariance[rows], verdict.quantile[rows] = uncertainty.covariance + outer(shift / 2), uncertainty.quantile
+    verdict.unknowns[rows] = heads.clipped(fit.optimum.unknowns[rows] + shift)
+    reach = np.hypot(reach, shift[:, : len(heads), None]) * [-1, 1]
+    verdict.intervals[rows] = verdict.unknowns[rows, : len(heads), None] + reach
+
+    errors = np.sqrt(diagonal(laplace).clip(0))
+    is_stuck = np.minimum(values - heads.lower, heads.upper - values) <= 0.05 * np.minimum(heads.size, errors)
+    is_stuck &= fit.optimum.at_bounds(prior, rows)[:, : len(heads)]
+    anchored, left_open, has_noise = (
+        anchor_notes(heads),
+        open_functions(heads),
+        {row for row, _ in fit.posterior.noises},
+    )
+    exceeds, is_coarse = (
+        _exceeds_stated(fit, rows),
+        fit.grid_error[rows] > np.maximum(10 * SOLVER_LEVEL, fit.misfit[rows]),
+    )
+    is_sparse = (fit.posterior.counts[rows].sum(axis=1) < _FEW_TO_CHECK) & np.isnan(experiment.stated[rows]).all(axis=1)
+    is_plain = fit.is_sound[rows] & ~(is_open | is_stuck | np.isinf(reach).any(axis=2)).any(axis=1)
+    is_plain &= ~(exceeds | is_coarse | is_sparse | bool(left_open) | experiment.sensor_offsets)
+    for k, row in enumerate(rows.tolist()):
+        verdict.status[row], verdict.notes[row], verdict.undetermined[row] = "ok", anchored.copy(), set()
+        if is_plain[k] and row not in has_noise:
+            continue
+        notes = verdict.notes[row]
+        _say_noise(fit, row, verdict)
+        if is_stuck[k].any():
+            notes += words.bound_notes(heads, values[k], is_stuck[k])
+        if is_sparse[k]:
+            notes.append(_sparse_note(np.isnan(uncertainty.quantile[k])))
+        if fit.has_pattern[row]:
+            verdict.status[row] = "misfit" if is_misfit[k] else "approximate"
+            notes.append(_pattern_note(fit, row, is_misfit[k]))
+        elif exceeds[k]:
+            verdict.status[row] = "approximate"
+            notes.append("the residual is far larger than the stated standard deviations; the intervals follow it")
+        if is_stuck[k].any() and prior.sharing.members == 1 and fit.misfit[row] > SOLVER_LEVEL:
+            pull = abs(fit.equations_of_heads(np.array([row]))[1][0]) * diagonal(laplace)[k]
+            if (pull > _PULL * uncertainty.errors[k, : len(heads)])[is_stuck[k] & ~heads.in_function].any():
+                verdict.status[row] = "misfit"
+                notes.append("the data ask for a value well beyond the bound")
+        if is_coarse[k] or not fit.is_settled[row]:
+            verdict.status[row] = "not_converged"
+            notes.append(_UNRESOLVED if is_coarse[k] else "the fit did not settle")
+        # A fit that explains little determines little, but then the misfit is the news.
+        if is_open[k].any() and not is_misfit[k]:
+            names = {name for name, part in heads.layout.slices.items() if is_open[k, part].any()}
+            verdict.status[row], verdict.undetermined[row] = "unidentifiable", names
+            if is_scaled[k].any():
+                together = " and ".join(name for name, part in heads.layout.slices.items() if is_scaled[k, part].any())
+                notes.append(f"the data determine {together} only up to a common factor; fix a source or a flux")
+            else:
+                notes.append(combination_note(fit, row, names, uncertainty.covariance[k]))
+        else:
+            notes += words.open_end_notes(
+                heads, verdict.intervals[row].clip(heads.lower[:, None], heads.upper[:, None])
+            )
+        if left_open:
+            verdict.status[row] = (
+                "unidentifiable" if verdict.status[row] in ("ok", "approximate") else verdict.status[row]
+            )
+            verdict.undetermined[row] |= set(left_open)
+            notes += left_open.values()
+    verdict.intervals[:] = verdict.intervals.clip(heads.lower[:, None], heads.upper[:, None])
+    return verdict
+
+
+def _say_noise(fit: Fit, row: int, verdict: Verdict) -> None:
+    """Where the data cannot show that a term is the instrument's, the intervals also hold the answer with it."""
+    heads, notes = fit.experiment.heads, verdict.notes[row]
+    for channel in range(fit.pattern.shape[1]):
+        noise = fit.posterior.noises.get((row, channel))
+        if noise and len(noise.outliers):
+            notes.append(words.outlier_note(fit, row, channel, noise.outliers))
+        if noise and noise.other is not None:
+            verdict.status[row] = "approximate"
+            notes.append(words.doubted_note(heads, verdict.unknowns[row], noise))
+            verdict.covariance[row] += outer(noise.other / 2)
+            verdict.intervals[row] += np.sort([0 * noise.other, noise.other], axis=0).T[: len(heads)]
+    if fit.experiment.sensor_offsets:
+        notes.append(words.offset_note(fit, row))
+
+
+def _exceeds_stated(fit: Fit, rows: np.ndarray) -> np.ndarray:
+    """Whether the residual's variance is beyond doubt over twice what the stated deviations explain."""
+    freedom, variance = fit.optimum.freedom[rows].clip(1), fit.posterior.variance[rows]
+    exceeds = freedom * variance / fit.posterior.stated[rows] ** 2 > 2 * special.chdtri(freedom, 1e-4)
+    return exceeds.any(axis=1) & (fit.misfit[rows] > np.maximum(SOLVER_LEVEL, 3 * fit.grid_error[rows]))
+
+
+def _sparse_note(is_unknown: bool) -> str:
+    if is_unknown:
+        return "there are too few samples to estimate the noise; give --std for intervals"
+    return "among so few samples a wrong equation can pass for noise; --std lets its misfit show"
+
+
+def _pattern_note(fit: Fit, row: int, is_misfit: bool) -> str:
+    size = f"a pattern of {100 * fit.pattern[row].max():.2g}% of the data's spread"
+    if fit.is_at_finest(row):
+        return f"the fit leaves {size}, which may be detail of a start or a function that is finer than it can follow"
+    if not is_misfit:
+        return f"the fit leaves {size}; the intervals allow for an error of the equation as large as that"
+    missed = ", or the search missed the best values" * bool(len(fit.experiment.heads))
+    return f"the fit leaves {size}: a term or a boundary condition is missing{missed}"

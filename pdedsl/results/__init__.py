@@ -1,0 +1,1 @@
+"""What users read: values, formulas, forecasts and scores."""
