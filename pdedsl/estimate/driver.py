@@ -105,7 +105,9 @@ class Driver:
         gains = np.array([-handicap(answers[row], other) for row, other in zip(rows, others, strict=True)])
         gains = np.full(len(rows), gains.sum()) if is_joint else gains
         # Modes that the data cannot see gain nothing, but their variance belongs in the intervals.
-        goes_on = (gains > DECISIVE) | (richer.is_sound & ~richer.wants_more[:, 1] & (gains > -DECISIVE))
+        goes_on = richer.is_sound & (gains > -DECISIVE) & _constants_differ(fit, rows, richer)
+        strain = np.array([other.strain for other in others])
+        goes_on |= gains > DECISIVE + (strain.sum() if is_joint else strain)
         others = self._richer(richer, others, goes_on)
         for row, other, gain in zip(rows, others, gains, strict=True):
             answers[row] = other if gain > -DECISIVE else answers[row]
@@ -176,6 +178,14 @@ def _heads_of(answers: list[Answer], experiment: Experiment) -> np.ndarray:
     for fit, (numbers, rows) in by_fit(answers).items():
         values[numbers] = experiment.heads.carried_from(fit.experiment.heads, fit.optimum.unknowns[rows])
     return experiment.heads.clipped(values)
+
+
+def _constants_differ(fit: Fit, rows: np.ndarray, other: Fit) -> np.ndarray:
+    """For each of the other's rows: whether some constant's value or error has changed by a quarter of that error."""
+    old, new = (list(entry.experiment.heads.constants.values()) for entry in (fit, other))
+    errors, before = np.sqrt(other.optimum.variances[:, new]), np.sqrt(fit.optimum.variances[rows][:, old])
+    moved = abs(other.optimum.unknowns[:, new] - fit.optimum.unknowns[rows][:, old])
+    return other.posterior.prior.sharing.any((np.maximum(moved, abs(errors - before)) > errors / 4).any(axis=1))
 
 
 def _ranked(candidates: list[list[Answer]]) -> list[Answer]:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import sympy as sp
 
-from pdedsl.language.calculus import TIME, Jet, at_zero, without_deltas
+from pdedsl.language.calculus import TIME, Apply, Jet, at_zero, without_deltas
 from pdedsl.lowering.closures import Closure, close_end
 from pdedsl.lowering.differences import Differences
 from pdedsl.lowering.radial import as_flux_form
@@ -56,6 +56,7 @@ def discretise(
     for k, state in enumerate(system.states):
         for factor, flux in seeping_terms(system, state):
             rates[k] += differences.at(factor, origin) * divergence(system, state, flux, differences, clamp_powers)
+    rates = [rate.replace(partial(_is_value_of, system.positive), Size) if system.positive else rate for rate in rates]
     taps = set().union(*(rate.atoms(Tap) for rate in rates))
     least = differences.accuracy // 2
     ghosts = tuple(max([least, *(abs(tap.offset[k]) for tap in taps)]) for k in range(len(system.axes)))
@@ -100,6 +101,10 @@ def _amount(state: State) -> sp.Expr:
     # Beside a constant such as a soil's residual water, what a nearly empty cell holds would be lost to rounding.
     amount = state.balance.amount.as_independent(Jet, TIME, as_Add=True)[1]
     return amount.replace(_is_root, lambda node: sp.Piecewise((node, node.base > 0), (0, True)))
+
+
+def _is_value_of(functions: frozenset[str], node: sp.Basic) -> bool:
+    return isinstance(node, Apply) and node.function in functions and not any(node.orders)
 
 
 def _is_root(node: sp.Basic) -> bool:

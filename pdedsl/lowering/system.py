@@ -49,6 +49,8 @@ class System:
     direction: int = 1
     # Functions of a state that may all but vanish at some of its values, as trial diffusivities do.
     vanishing: frozenset[str] = frozenset()
+    # Functions of a state that are never negative, even where the state leaves the range of their knots.
+    positive: frozenset[str] = frozenset()
 
     @cached_property
     def formulas(self) -> list[sp.Expr]:

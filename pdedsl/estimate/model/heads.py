@@ -22,6 +22,7 @@ FunctionKnots = Mapping[str, tuple[Knots, ...]]
 MOST_KNOTS = {1: 256, 2: 20, 3: 8, 4: 5}
 # In natural sizes.
 _FAR = 1e3
+_TIED = 0.02
 
 
 @dataclass(frozen=True)
@@ -179,6 +180,14 @@ def stored_knots(entries: Mapping[str, Sequence[tuple[float, float, int]]]) -> F
     return {name: tuple(Knots(*along) for along in entry) for name, entry in entries.items()}
 
 
+def _beyond_clipping(values: np.ndarray, low: float, high: float) -> Bounds:
+    """Where many readings share one end of their range, the field itself may go well past it."""
+    return (
+        low - (high - low) / 2 * bool(np.mean(values == low) > _TIED and low),
+        high + (high - low) / 2 * bool(np.mean(values == high) > _TIED and high),
+    )
+
+
 def choose_knots(family: Family, data: Observations, detail: float = 1) -> dict[str, tuple[Knots, ...]]:
     """Knots over all that the data visited. An unobserved field is taken to range like the observed ones."""
     knots = {}
@@ -190,6 +199,8 @@ def choose_knots(family: Family, data: Observations, detail: float = 1) -> dict[
             if np.isnan(ranges).all():
                 ranges = np.concatenate([visited(family, data, name) for name in data.values])
             low, high = float(np.nanmin(ranges)), float(np.nanmax(ranges))
+            if argument in data.values:
+                low, high = _beyond_clipping(data.values[argument].real, low, high)
             spans.append(Knots(low, high if high > low else low + (abs(low) or 1), count))
         knots[unknown.name] = tuple(spans)
     return knots

@@ -37,7 +37,7 @@ class Lattice:
             centres.append(slice(order // 2, count - (order + 1) // 2, 1 + (count > 16)))
             variance *= math.comb(2 * order, order)
         sizes = abs(apply_along(matrices, levels)).reshape(*levels.shape[:2], -1)
-        levels = levels[..., *centres].reshape(sizes.shape)
+        levels = levels[:, :, *centres].reshape(sizes.shape)
         is_high, medians = levels > levels.mean(axis=2, keepdims=True), []
         for chosen in (is_high, ~is_high, is_high | ~is_high):
             count = chosen.sum(axis=2, keepdims=True)

@@ -47,7 +47,9 @@ class Measurements:
         # A stated start seldom agrees with the boundary, and so sends a front through all values of the field.
         stated = {start.field for start in family.starts if start.value is not None}
         vanishing = frozenset(unknown.name for unknown in family.unknowns if stated & set(unknown.arguments))
-        return system if any(axis.count for axis in family.axes) else replace(system, vanishing=vanishing)
+        positive = frozenset(u.name for u in family.unknowns if u.lower >= 0 and set(u.arguments) & set(family.field_names))
+        is_declared = any(axis.count for axis in family.axes)
+        return replace(system, vanishing=frozenset() if is_declared else vanishing, positive=positive)
 
     def _ramp_width(self, name: str) -> float:
         """An unobserved field is taken to vary like an observed one."""

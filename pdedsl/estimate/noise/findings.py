@@ -43,7 +43,7 @@ class Noise:
     strain: float = 0.0
     # What noise that the weights ignore adds to the covariance of the gradient.
     excess: np.ndarray | None = None
-    # How far the unknowns would move with a term that the data cannot show to be the instrument's, and that term.
+    # How far the unknowns would move under the whole model; and its term that may be the instrument's, if it has one.
     other: np.ndarray | None = None
     doubted: str = ""
 
@@ -80,7 +80,7 @@ def findings(solved: Solved, samples: np.ndarray, constants: list[int]) -> Noise
     noise = replace(noise, pattern=float(np.sqrt(np.mean(pattern**2))), strain=strain)
     noise = replace(noise, excess=_excess(solved, plain, errors, max(0.0, 1 - strain / plain.count)))
     if errors or trend:
-        return replace(noise, freedom=math.inf)
+        return replace(noise, other=other, freedom=math.inf)
     return replace(
         noise, other=other, doubted="an offset for each sensor" if "offsets" in doubted else "a gain for each frame"
     )

@@ -82,6 +82,8 @@ def judge(fit: Fit, rows: np.ndarray | None = None) -> Verdict:
     reach = np.hypot(reach, shift[:, : len(heads), None]) * [-1, 1]
     verdict.intervals[rows] = verdict.unknowns[rows, : len(heads), None] + reach
 
+    _hold_other_answers(fit, rows, verdict)
+
     errors = np.sqrt(diagonal(laplace).clip(0))
     is_stuck = np.minimum(values - heads.lower, heads.upper - values) <= 0.05 * np.minimum(heads.size, errors)
     is_stuck &= fit.optimum.at_bounds(prior, rows)[:, : len(heads)]
@@ -144,18 +146,34 @@ def judge(fit: Fit, rows: np.ndarray | None = None) -> Verdict:
     return verdict
 
 
+def _hold_other_answers(fit: Fit, rows: np.ndarray, verdict: Verdict) -> None:
+    """Where a fit kept plain weights, its intervals also hold the answer of the whole model of its residual."""
+    heads, sharing, others = fit.experiment.heads, fit.posterior.prior.sharing, np.zeros(verdict.unknowns.shape)
+    for (row, _), noise in fit.posterior.noises.items():
+        others[row] += 0 if noise.other is None else noise.other
+    if not others.any():
+        return
+    # Each signal's answer took a shared unknown as its own.
+    others = np.where(sharing.shared, sharing.total(others) / sharing.members, others)[rows]
+    verdict.covariance[rows] += outer(others / 2)
+    moves = others[:, None, : len(heads)].swapaxes(1, 2) * np.ones(2)
+    ends, is_outward = verdict.intervals[rows], moves * [-1, 1] > 0
+    # A value that keeps its sign comes down by a factor.
+    shrinks = is_outward & (heads.is_scale | heads.is_divisor)[:, None] & (moves * verdict.unknowns[rows, : len(heads), None] < 0)
+    with np.errstate(all="ignore"):
+        factors = np.exp(moves / verdict.unknowns[rows, : len(heads), None])
+    verdict.intervals[rows] = np.where(shrinks, ends * factors, ends + moves * is_outward)
+
+
 def _say_noise(fit: Fit, row: int, verdict: Verdict) -> None:
-    """Where the data cannot show that a term is the instrument's, the intervals also hold the answer with it."""
     heads, notes = fit.experiment.heads, verdict.notes[row]
     for channel in range(fit.pattern.shape[1]):
         noise = fit.posterior.noises.get((row, channel))
         if noise and len(noise.outliers):
             notes.append(words.outlier_note(fit, row, channel, noise.outliers))
-        if noise and noise.other is not None:
+        if noise and noise.doubted:
             verdict.status[row] = "approximate"
             notes.append(words.doubted_note(heads, verdict.unknowns[row], noise))
-            verdict.covariance[row] += outer(noise.other / 2)
-            verdict.intervals[row] += np.sort([0 * noise.other, noise.other], axis=0).T[: len(heads)]
     if fit.experiment.sensor_offsets:
         notes.append(words.offset_note(fit, row))
 

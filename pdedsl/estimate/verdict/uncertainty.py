@@ -13,6 +13,7 @@ from pdedsl.estimate.optimise.refinement import Fit
 
 # No interval claims more than this accuracy of the solution, relative to its spread.
 _LEAST_ERROR = 1e-7
+_Z = float(special.ndtri(0.975))
 # A bias under this many standard errors is not worth a Jacobian for each constant.
 _SLIGHT = 0.25
 
@@ -65,7 +66,7 @@ def uncertainty_of(fit: Fit, rows: np.ndarray) -> Uncertainty:
     covariance = covariance + added + strained + sharing.from_others(laplace, added + sharing.members * strained)
     is_stated = (posterior.variance[rows] <= posterior.stated[rows] ** 2 * (1 + 1e-9)).all(axis=1)
     quantile = np.where(freedom < 0.5, np.nan, special.stdtrit(freedom.clip(1), 0.975))
-    quantile[is_stated | np.isfinite(posterior.stated[rows]).all(axis=1) & (freedom < 3)] = special.ndtri(0.975)
+    quantile[is_stated | np.isfinite(posterior.stated[rows]).all(axis=1) & (freedom < 3)] = _Z
     return Uncertainty(covariance, laplace, quantile)
 
 
