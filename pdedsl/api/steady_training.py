@@ -30,7 +30,7 @@ from pdedsl.synthetic.default_recipe import with_full_recipe
 from pdedsl.synthetic.evolving import output_coordinates
 from pdedsl.synthetic.truth import Truth
 
-# Made-up training inputs: the values in all, the most signals, and the most to score on.
+# Synthetic training inputs: the values in all, the most signals, and the most to score on.
 _VALUES, _MOST_SIGNALS, _MOST_HELD_OUT = 2e7, 4000, 200
 
 
@@ -61,7 +61,7 @@ def train(
     count, head = min(n or stream.signals, stream.signals - held_out), checked_problem(family, stream.head)
     say(*head.data.notes)
     method = choose_method(head.equations, Examples(head.inputs, head.data.signals), method)
-    parts = budget.team.share(count, 2 * stream.values_per_signal)
+    parts = budget.processes.share(count, 2 * stream.values_per_signal)
 
     def examples(number: int) -> Examples:
         problem, signals = checked_problem(family, stream.read(parts[number])), len(parts[number])
@@ -86,7 +86,7 @@ def train(
             model.save(output, draw)
         return model.to_bytes()
 
-    return Model.from_bytes(network.family, budget.team.from_leader(finish))
+    return Model.from_bytes(network.family, budget.processes.from_leader(finish))
 
 
 def _made_up_inputs(family: Family, count: int | None, seed: int) -> tuple[Stream, int]:

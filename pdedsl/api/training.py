@@ -19,7 +19,7 @@ from pdedsl.language.complete import complete
 from pdedsl.language.family import Family
 from pdedsl.language.load import FamilyLike, load_family
 from pdedsl.learn.default import train_default
-from pdedsl.learn.distributed import join_team
+from pdedsl.learn.distributed import join_processes
 from pdedsl.learn.loop import Budget
 from pdedsl.learn.published.settings import Sizes, require_known, require_suitable
 from pdedsl.learn.store import Model, check_model_output
@@ -53,10 +53,10 @@ def train(
     check_device(device)
     loaded, began = load_family(family), time.perf_counter()
     checkpoint = None if output is None else Path(f"{Path(output).resolve()}.checkpoint")
-    with join_team() as team:
+    with join_processes() as processes:
         if output is not None:
-            team.on_leader(partial(check_model_output, output, [family, data]))
-        budget = Budget(epochs, minutes, seed, device, checkpoint, resume, team=team)
+            processes.on_leader(partial(check_model_output, output, [family, data]))
+        budget = Budget(epochs, minutes, seed, device, checkpoint, resume, processes=processes)
         if loaded.steady:
             from pdedsl.api import steady_training
 
@@ -77,7 +77,7 @@ def train(
                 checkpoint.unlink(missing_ok=True)
             return model.to_bytes()
 
-        return Model.from_bytes(split.family, team.from_leader(finish))
+        return Model.from_bytes(split.family, processes.from_leader(finish))
 
 
 def train_method(

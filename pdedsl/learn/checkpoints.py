@@ -13,7 +13,7 @@ from safetensors.torch import load, save
 
 from pdedsl.data.output.atomic import atomic_path
 from pdedsl.errors import InputError
-from pdedsl.learn.distributed import Team
+from pdedsl.learn.distributed import ProcessGroup
 from pdedsl.progress import log
 
 Weights = dict[str, torch.Tensor]
@@ -31,10 +31,10 @@ class Checkpoint:
     identity: str
     network: torch.nn.Module
     optimiser: torch.optim.Optimizer
-    team: Team
+    processes: ProcessGroup
 
     def store(self, history: dict[str, Any], best: Weights) -> None:
-        if self.path is None or not self.team.leads:
+        if self.path is None or not self.processes.leads:
             return
         notes = json.dumps({"identity": self.identity, "history": history}).encode()
         groups = {"now": weights_of(self.network), "best": best, "notes": {"": torch.tensor(list(notes)).byte()}}
@@ -45,7 +45,7 @@ class Checkpoint:
     def restore(self) -> tuple[dict[str, Any], Weights] | None:
         """The history and the best weights so far."""
         path, groups = self.path, dict[str, Weights]()
-        content = self.team.from_leader(lambda: path.read_bytes() if path and path.is_file() else b"")
+        content = self.processes.from_leader(lambda: path.read_bytes() if path and path.is_file() else b"")
         if not content:
             log.info("there is no checkpoint to resume, so training starts afresh")
             return None

@@ -36,7 +36,7 @@ _PATCHES, _EPOCHS = 100_000, 10
 
 
 def train_default(family: Family, stream: Stream, frames: int, budget: loop.Budget) -> Model:
-    model = fit_whole_signals(family, stream, budget.seed, budget.team)
+    model = fit_whole_signals(family, stream, budget.seed, budget.processes)
     fixed = {unknown.name: model.arrays[f"shared/{unknown.name}"] for unknown in family.unknowns if unknown.shared}
     experiment = partial(Experiment, family, knots=stored_knots(model.settings["knots"]), fixed=fixed)
     if "mean" not in model.arrays or not has_weak_form(experiment(stream.head)):

@@ -1,4 +1,4 @@
-"""The processes that train together under `torchrun`. A lone process is a team of one."""
+"""The processes that train together under `torchrun`. A lone process is a group of one."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class _Call(nn.Module):
 
 
 @dataclass(frozen=True)
-class Team:
+class ProcessGroup:
     rank: int = 0
     size: int = 1
 
@@ -85,11 +85,11 @@ class Team:
 
 
 @contextmanager
-def join_team() -> Iterator[Team]:
+def join_processes() -> Iterator[ProcessGroup]:
     """Uses the caller's process group if there is one, and otherwise the one that `torchrun` describes."""
     is_described = int(os.environ.get("WORLD_SIZE", 1)) > 1 and {"RANK", "MASTER_ADDR"} <= set(os.environ)
     if not distributed.is_available() or not (is_described or distributed.is_initialized()):
-        yield Team()
+        yield ProcessGroup()
         return
     is_ours = not distributed.is_initialized()
     if is_ours:
@@ -98,7 +98,7 @@ def join_team() -> Iterator[Team]:
         has_gpus = torch.cuda.is_available() and distributed.is_nccl_available()
         distributed.init_process_group("cpu:gloo,cuda:nccl" if has_gpus else "gloo", timeout=_PATIENCE)
     try:
-        yield Team(distributed.get_rank(), distributed.get_world_size())
+        yield ProcessGroup(distributed.get_rank(), distributed.get_world_size())
     finally:
         if is_ours:
             # A thread of the group that outlives Python aborts the process, so nothing may still hold the group.

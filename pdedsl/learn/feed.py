@@ -23,8 +23,8 @@ class Feed:
 
     def __init__(self, stream: Stream, budget: Budget, prepare: Prepare, numbers: int, most_held: int) -> None:
         self.stream, self.seed, self.prepare, self.device = stream, budget.seed, prepare, pick_device(budget.device)
-        first, *others = budget.team.share(stream.signals, numbers)
-        held = min(max(1, most_held // budget.team.size), max(1, len(first) // 10))
+        first, *others = budget.processes.share(stream.signals, numbers)
+        held = min(max(1, most_held // budget.processes.size), max(1, len(first) // 10))
         self.parts = [first[held:] or first, *others]
         self._only = None if others else self._load(self.parts[0], 0)
         self.validation = self._load(first[:held], 0) or self._only or []

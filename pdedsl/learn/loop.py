@@ -15,7 +15,7 @@ import torch
 
 from pdedsl.errors import InputError, PdedslError
 from pdedsl.learn.checkpoints import Checkpoint, weights_of
-from pdedsl.learn.distributed import Team
+from pdedsl.learn.distributed import ProcessGroup
 from pdedsl.progress import bar
 
 Network = TypeVar("Network", bound=torch.nn.Module)
@@ -35,7 +35,7 @@ class Budget:
     resume: bool = False
     # `time.process_time` makes a budget independent of other work on the machine.
     clock: Callable[[], float] = time.perf_counter
-    team: Team = Team()
+    processes: ProcessGroup = ProcessGroup()
 
     def __post_init__(self) -> None:
         if self.epochs is not None and self.epochs < 0 or self.minutes is not None and not self.minutes > 0:
@@ -84,14 +84,17 @@ def seeded(make: Callable[[], Network], seed: int) -> Network:
 
 def run(task: Task, budget: Budget, watch: Callable[[float], object] = lambda seconds: None) -> History:
     """Leaves the network with its best weights. `watch` is called after each epoch, outside the budget."""
-    network, team = task.network, budget.team
-    optimiser, together = torch.optim.Adam(network.parameters(), task.learning_rate, fused=True), team.together(network)
+    network, processes = task.network, budget.processes
+    optimiser, together = (
+        torch.optim.Adam(network.parameters(), task.learning_rate, fused=True),
+        processes.together(network),
+    )
     epochs = budget.epochs if budget.epochs is not None else 10**9 if budget.minutes else task.default_epochs
     seconds = 60 * budget.minutes if budget.minutes else math.inf
-    history, best = History(best=_validate(task, team)), weights_of(network)
-    signals = int(team.gather([max(map(len, task.parts))]).sum())
+    history, best = History(best=_validate(task, processes)), weights_of(network)
+    signals = int(processes.gather([max(map(len, task.parts))]).sum())
     identity = repr((history.best, signals, len(task.parts), budget.seed, epochs, seconds))
-    checkpoint = Checkpoint(budget.checkpoint, identity, network, optimiser, team)
+    checkpoint = Checkpoint(budget.checkpoint, identity, network, optimiser, processes)
     if budget.resume and (restored := checkpoint.restore()):
         history, best = History(**restored[0]), restored[1]
     saved, batches, shown = history.seconds, math.ceil(signals / task.batch), 0.0
@@ -101,7 +104,7 @@ def run(task: Task, budget: Budget, watch: Callable[[float], object] = lambda se
             began, losses = budget.clock() - history.seconds, list[float]()
             for step, loss in enumerate(_losses(task, budget.seed, epoch, batches)):
                 # All processes follow one clock, so that they take the same steps.
-                spent = team.gather([budget.clock() - began])[0, 0] / seconds if budget.minutes else 0.0
+                spent = processes.gather([budget.clock() - began])[0, 0] / seconds if budget.minutes else 0.0
                 if spent >= 1 and len(task.parts) > 1 and losses:
                     break
                 done = min(1, max((epoch + step / steps) / epochs, spent))
@@ -114,8 +117,8 @@ def run(task: Task, budget: Budget, watch: Callable[[float], object] = lambda se
                 losses.append(value.item())
                 advance(done - shown)
                 shown = done
-            validation = _validate(task, team)
-            clocks, means = team.gather([budget.clock() - began, sum(losses) / len(losses)]).T
+            validation = _validate(task, processes)
+            clocks, means = processes.gather([budget.clock() - began, sum(losses) / len(losses)]).T
             history.epochs.append((float(clocks[0]), float(means.mean()), validation))
             if validation < history.best:
                 history.best, history.best_epoch, best = validation, epoch + 1, weights_of(network)
@@ -142,7 +145,7 @@ def _losses(task: Task, seed: int, epoch: int, batches: int) -> Iterator[Callabl
         yield from (partial(lesson.loss, rows) for rows in np.array_split(order, batches))
 
 
-def _validate(task: Task, team: Team) -> float:
+def _validate(task: Task, processes: ProcessGroup) -> float:
     with torch.no_grad():
-        value = float(team.gather([task.validation_loss().item()]).mean())
+        value = float(processes.gather([task.validation_loss().item()]).mean())
     return value if math.isfinite(value) else math.inf

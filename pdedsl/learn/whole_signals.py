@@ -16,7 +16,7 @@ from pdedsl.estimate.optimise.refinement import Fit
 from pdedsl.estimate.verdict.status import FAILURES, Verdict, judge
 from pdedsl.estimate.verdict.uncertainty import strain_of
 from pdedsl.language.family import Family
-from pdedsl.learn.distributed import Team
+from pdedsl.learn.distributed import ProcessGroup
 from pdedsl.learn.population import learn_population
 from pdedsl.learn.store import Model
 from pdedsl.progress import bar, log
@@ -27,18 +27,18 @@ _SOLVER_BUDGET = 2.5e7
 _SAMPLES_PER_SIGNAL = 40_000
 
 
-def fit_whole_signals(family: Family, stream: Stream, seed: int, team: Team) -> Model:
+def fit_whole_signals(family: Family, stream: Stream, seed: int, processes: ProcessGroup) -> Model:
     """A model with no network yet. All processes search their share, and the first one fits."""
     with bar("fitting whole signals", None):
-        ranges, extremes = _extremes(family, stream, team)
+        ranges, extremes = _extremes(family, stream, processes)
 
         def make() -> bytes:
             return _as_model(family, _fit_some(family, stream, extremes, seed), ranges).to_bytes()
 
-        return Model.from_bytes(family, team.from_leader(make))
+        return Model.from_bytes(family, processes.from_leader(make))
 
 
-def _extremes(family: Family, stream: Stream, team: Team) -> tuple[dict[str, list[float]], list[int]]:
+def _extremes(family: Family, stream: Stream, processes: ProcessGroup) -> tuple[dict[str, list[float]], list[int]]:
     """Each field's range, and the signals that reach its ends if a function takes that field."""
     names = list(stream.head.values)
 
@@ -51,9 +51,11 @@ def _extremes(family: Family, stream: Stream, team: Team) -> tuple[dict[str, lis
     def furthest(found: np.ndarray) -> np.ndarray:
         return np.take_along_axis(found, found[..., :1].argmax(axis=0)[None], axis=0)[0]
 
-    size, own = stream.values_per_signal, team.share(stream.signals, 0)[0]
+    size, own = stream.values_per_signal, processes.share(stream.signals, 0)[0]
     batches = [own[batch.start : batch.stop] for batch in part_ranges(len(own), size)]
-    found = dict(zip(names, furthest(team.gather(furthest(np.array(list(in_order(search, batches)))))), strict=True))
+    found = dict(
+        zip(names, furthest(processes.gather(furthest(np.array(list(in_order(search, batches)))))), strict=True)
+    )
     arguments = sorted({argument for unknown in family.unknowns for argument in unknown.arguments} & set(names))
     ranges = {name: [-ends[0, 0], ends[1, 0]] for name, ends in found.items()}
     return ranges, [int(signal) for name in arguments for signal in found[name][:, 1]]

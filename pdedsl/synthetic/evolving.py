@@ -46,7 +46,7 @@ class Initial:
 
 
 def output_coordinates(family: Family) -> dict[str, np.ndarray]:
-    """Where made-up data are written: on the declared grid, or on one that shows the random fields."""
+    """Where synthetic data are written: on the declared grid, or on one that shows the random fields."""
     lengths = [entry.get("length", math.inf) for entry in family.recipe.values() if isinstance(entry, Draw)]
     coordinates = {}
     if family.time.bounds:

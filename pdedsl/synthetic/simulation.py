@@ -1,4 +1,4 @@
-"""Made-up signals of any family, all at once or a part at a time."""
+"""Synthetic signals of any family, all at once or a part at a time."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Draws the coefficients, inputs and starts behind made-up data, as the `simulate:` block describes them."""
+"""Draws the coefficients, inputs and starts behind synthetic data, as the `simulate:` block describes them."""
 
 from __future__ import annotations
 

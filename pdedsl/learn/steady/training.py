@@ -73,20 +73,20 @@ def train_model(
     equations: Equations, parts: Sequence[Examples], signals: int, method: str, budget: Budget
 ) -> tuple[SteadyModel, int]:
     """The model, and how many steps it took. `parts` are this process's share of the `signals`."""
-    team, examples = budget.team, parts[0]
+    processes, examples = budget.processes, parts[0]
     model = seeded(lambda: SteadyModel(equations.grid, equations.family, len(equations.parts), method), budget.seed)
     few = examples.take(np.arange(min(64, examples.count)))
     model.calibrate(equations, few.inputs, few.count)
     optimiser = RotatedAdam(model.to(pick_device(budget.device)).parameters())
-    together, random = team.together(model), np.random.default_rng(budget.seed)
-    batches = _batches([examples] if len(parts) == 1 else parts, math.ceil(BATCH / team.size), random)
+    together, random = processes.together(model), np.random.default_rng(budget.seed)
+    batches = _batches([examples] if len(parts) == 1 else parts, math.ceil(BATCH / processes.size), random)
     seconds, steps = (60 * budget.minutes, math.inf) if budget.minutes else (math.inf, _DEFAULT_STEPS)
     if budget.epochs is not None:
         steps = budget.epochs * math.ceil(signals / BATCH)
     began, shown, failures = budget.clock(), 0.0, 0
     with bar("training the network", 1) as advance:
         for step, batch in enumerate(batches):
-            done = max(step / steps if steps else 1, team.gather([budget.clock() - began])[0, 0] / seconds)
+            done = max(step / steps if steps else 1, processes.gather([budget.clock() - began])[0, 0] / seconds)
             if done >= 1:
                 break
             advance(done - shown)
