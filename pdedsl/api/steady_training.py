@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+import math
 import time
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-import xarray as xr
 
 from pdedsl.api.inputs import require, say
 from pdedsl.api.outputs import OptionalPath
 from pdedsl.api.steady import checked_problem
 from pdedsl.data import stream as sizes
-from pdedsl.data.observations import Observations, mesh_points
+from pdedsl.data.observations import Observations
 from pdedsl.data.stream import Stream
 from pdedsl.estimate.model.steady_problem import SteadyProblem
 from pdedsl.language.complete import complete
@@ -26,6 +26,7 @@ from pdedsl.learn.store import Model
 from pdedsl.results.lazy import Lazy
 from pdedsl.results.solutions import SteadyScores
 from pdedsl.solve.steady.classical import solve_steady
+from pdedsl.synthetic.datasets import unsolved_inputs
 from pdedsl.synthetic.default_recipe import with_full_recipe
 from pdedsl.synthetic.evolving import output_coordinates
 from pdedsl.synthetic.truth import Truth
@@ -55,7 +56,7 @@ def train(
     require(n is None or n >= 1, f"-n is the number of training signals, at least 1, not {n}")
     require(not budget.resume, "--resume: steady training keeps no checkpoint; run without it")
     began, family = time.perf_counter(), complete(family) if data is None else family
-    stream, held_out = _made_up_inputs(family, n, budget.seed) if data is None else (data, max(1, data.signals // 10))
+    stream, held_out = _synthetic_inputs(family, n, budget.seed) if data is None else (data, max(1, data.signals // 10))
     held_out = min(held_out, _MOST_HELD_OUT, max(1, sizes.WHOLE_VALUES // (8 * stream.values_per_signal)))
     held_out = held_out if data is None else min(held_out, data.signals // 2)
     count, head = min(n or stream.signals, stream.signals - held_out), checked_problem(family, stream.head)
@@ -89,23 +90,19 @@ def train(
     return Model.from_bytes(network.family, budget.processes.from_leader(finish))
 
 
-def _made_up_inputs(family: Family, count: int | None, seed: int) -> tuple[Stream, int]:
+def _synthetic_inputs(family: Family, count: int | None, seed: int) -> tuple[Stream, int]:
     """Inputs with no solutions, and how many of them are for scoring."""
     require(bool(family.givens), "the family has no `given` input, so it has one solution; `pdedsl simulate` finds it")
     require(not family.has_measured_boundary, "a measured boundary needs --data")
     full, lines = with_full_recipe(family), output_coordinates(family)
     say(*assumptions(replace(full, assumed=full.assumed[len(family.assumed) :])))
-    points = mesh_points([lines[name] for name in family.axis_names])
-    count = count or int(np.clip(_VALUES // len(points), 16, _MOST_SIGNALS))
-    held_out, every = int(np.clip(count // 10, 8, _MOST_HELD_OUT)), np.arange(len(points))
+    nodes = math.prod(len(lines[name]) for name in family.axis_names)
+    count = count or int(np.clip(_VALUES // nodes, 16, _MOST_SIGNALS))
+    held_out = int(np.clip(count // 10, 8, _MOST_HELD_OUT))
 
     def load(rows: np.ndarray) -> Observations:
-        truth, given = Truth(full, rows, (seed, 1), {}), {}
-        for entry in family.givens:
-            along = {name: lines[name] for name in entry.arguments}
-            values = truth.on_lattice(entry.name, list(along.values())) if along else truth.constants[entry.name]
-            given[entry.name] = xr.DataArray(values, along, ("signal", *along))
-        return Observations(family.axis_names, np.zeros(1), points, 0 * every, every, {}, given=given)
+        # A stream of its own, so that `simulate` with the same seed gives unseen inputs.
+        return unsolved_inputs(Truth(full, rows, (seed, 1), {}), lines)
 
     return Stream(count + held_out, load), held_out
 

@@ -12,7 +12,6 @@ import sympy as sp
 import xarray as xr
 
 from pdedsl.data.observations import mesh_points
-from pdedsl.data.stream import as_index
 from pdedsl.errors import InputError
 from pdedsl.language import limits
 from pdedsl.language.family import Draw, Family
@@ -28,13 +27,13 @@ from pdedsl.solve.space.splines import Spline
 from pdedsl.solve.space.starts import formula_on_grid, split_parts
 from pdedsl.solve.survey import UNSURVEYED, Survey
 from pdedsl.solve.time.job import OK
+from pdedsl.synthetic.datasets import assemble, given_values
 from pdedsl.synthetic.truth import Truth
 
 DEFAULT_FRAMES = 101
 STATUS_NAMES = ("ok", "blew_up", "not_converged")
-# By number of axes or arguments.
+# By number of axes.
 _OUTPUT_COUNT = {1: 96, 2: 32, 3: 16}
-_TRUTH_COUNT = {1: 129, 2: 33, 3: 13, 4: 9}
 
 
 @dataclass(frozen=True)
@@ -84,12 +83,12 @@ class Setup:
 
     @cached_property
     def givens(self) -> dict[str, np.ndarray]:
-        functions = [given for given in self.truth.family.givens if given.arguments]
-        return {g.name: self.truth.on_lattice(g.name, [self.coordinates[a] for a in g.arguments]) for g in functions}
+        return given_values(self.truth, self.coordinates)
 
     @cached_property
     def _inputs(self) -> dict[str, Input]:
-        drawn = {name: values for name, values in self.givens.items() if name not in self.truth.formulas}
+        functions = {name: values for name, values in self.givens.items() if self.truth.arguments[name]}
+        drawn = {name: values for name, values in functions.items() if name not in self.truth.formulas}
         return {n: through_samples(v, [self.coordinates[a] for a in self.truth.arguments[n]]) for n, v in drawn.items()}
 
     @cached_property
@@ -168,7 +167,7 @@ class Setup:
 
 def simulate_signals(setup: Setup, tolerance: float = DEFAULT_TOLERANCE, survey: Survey = UNSURVEYED) -> xr.Dataset:
     """Fields as (signal, t, *axes), with the inputs, each signal's status and the solver's account of itself."""
-    truth, coordinates, family, givens = setup.truth, setup.coordinates, setup.truth.family, setup.givens
+    truth, coordinates, family = setup.truth, setup.coordinates, setup.truth.family
     problem, parameters, starts, sampling = setup.problem, setup.parameters, setup.starts, setup.sampling
     system, space = problem.system, [coordinates[name] for name in family.axis_names]
     solved = problem.solve(parameters, starts, sampling, tolerance, tuple(len(c) // 2 for c in space), survey=survey)
@@ -177,44 +176,13 @@ def simulate_signals(setup: Setup, tolerance: float = DEFAULT_TOLERANCE, survey:
         error = math.nan
     elif np.isnan(solved.error).all():
         error = problem.grid_error(solved.resolution, parameters, starts, sampling, solved.solution.values)
-    fields = as_fields(system, solved.solution.values.reshape(truth.count, -1, len(sampling.times), *map(len, space)))
-    axes = ("signal", "t", *family.axis_names)
-    data = xr.Dataset(
-        {name: (axes, fields[name][:, :: system.direction]) for name in family.field_names}, dict(coordinates)
-    )
-    data = data.assign({name: (("signal", *truth.arguments[name]), values) for name, values in givens.items()})
-    data["signal_status"] = ("signal", np.array(STATUS_NAMES)[solved.solution.status])
-    return data.assign_attrs(solver=str(solved.resolution), solver_error=error)
+    states = solved.solution.values.reshape(truth.count, -1, len(sampling.times), *map(len, space))
+    fields = as_fields(system, states[:, :, :: system.direction])
+    status = np.array(STATUS_NAMES)[solved.solution.status]
+    return assemble(truth, coordinates, fields, setup.givens, status=status, solver=str(solved.resolution), error=error)
 
 
 def as_fields(system: System, values: np.ndarray) -> dict[str, np.ndarray]:
     """Each state by name, from an array whose second axis is the real states."""
     parts = iter(values.swapaxes(0, 1))
     return {s.name: next(parts) + 1j * next(parts) if s.is_complex else next(parts) for s in system.states}
-
-
-def truth_tables(truth: Truth, data: xr.Dataset, signals: int) -> dict[str, np.ndarray]:
-    """Where the true functions are tabulated. `data` holds the first of `signals` signals."""
-    tables, good = {}, np.flatnonzero(data["signal_status"].values == "ok")
-    for name, unknown in truth.unknowns.items():
-        for argument in unknown.arguments:
-            low, high = truth.span(argument)
-            if argument in truth.family.field_names and len(good):
-                # Of many signals a sample is read, and its range widened to cover the rest.
-                values = data[argument].values[as_index(good[:500])]
-                low, high = values.min(), values.max()
-                margin = 0.3 * (high - low) * (signals > min(500, truth.count))
-                low, high = low - margin, high + margin
-            count = _TRUTH_COUNT[len(unknown.arguments)]
-            tables[f"{name}_{argument}"] = np.linspace(low, high if high > low else low + 1, count)
-    return tables
-
-
-def truth_variables(truth: Truth, tables: Mapping[str, np.ndarray]) -> dict[str, xr.DataArray]:
-    constants = [given.name for given in truth.family.givens if not given.arguments]
-    variables = {name: xr.DataArray(truth.constants[name], dims="signal") for name in constants}
-    for name, unknown in truth.unknowns.items():
-        table = {f"{name}_{argument}": tables[f"{name}_{argument}"] for argument in unknown.arguments}
-        values = truth.on_lattice(name, list(table.values())) if table else truth.constants[name]
-        variables[name] = xr.DataArray(values, table, ("signal", *table))
-    return variables

@@ -17,8 +17,9 @@ from pdedsl.solve.backends.threads import in_order, one_blas_thread
 from pdedsl.solve.pilot import SURVEYED_SIGNALS
 from pdedsl.solve.problem import DEFAULT_TOLERANCE
 from pdedsl.solve.survey import UNSURVEYED, Survey
+from pdedsl.synthetic.datasets import truth_tables, truth_variables
 from pdedsl.synthetic.draws import add_noise, spreads
-from pdedsl.synthetic.evolving import Initial, Setup, showing_layers, simulate_signals, truth_tables, truth_variables
+from pdedsl.synthetic.evolving import Initial, Setup, showing_layers, simulate_signals
 from pdedsl.synthetic.truth import Truth
 
 

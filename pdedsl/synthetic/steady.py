@@ -24,6 +24,7 @@ from pdedsl.solve.steady.grids import adapted_by_solves, steady_adaptation
 from pdedsl.solve.steady.inputs import Inputs, on_axes
 from pdedsl.solve.steady.sampling import on_lattice
 from pdedsl.solve.survey import UNSURVEYED, Survey
+from pdedsl.synthetic.datasets import assemble, given_values
 from pdedsl.synthetic.evolving import as_fields
 from pdedsl.synthetic.truth import Truth
 
@@ -86,16 +87,11 @@ def simulate_steady(
     good = solution.error <= TOLERANCE
     solution.u[~good] = np.nan
     fields = as_fields(equations.lowered, on_lattice(equations, inputs, solution.u, space))
-    data = xr.Dataset(
-        {name: (("signal", *family.axis_names), values) for name, values in fields.items()}, dict(coordinates)
-    )
-    for given in family.givens:
-        if given.arguments:
-            values = truth.on_lattice(given.name, [coordinates[a] for a in given.arguments])
-            data[given.name] = (("signal", *given.arguments), np.array(values))
-    data["signal_status"] = ("signal", np.where(good, "ok", "not_converged"))
-    nodes = f"{' x '.join(map(str, counts))}{' graded' * bool(survey.gradings)} nodes"
-    return data.assign_attrs(solver=f"steady, order 2, {nodes}", solver_error=error)
+    status = np.where(good, "ok", "not_converged")
+    nodes = "graded nodes" if survey.gradings else "nodes"
+    solver = f"steady, order 2, {' x '.join(map(str, counts))} {nodes}"
+    givens = given_values(truth, coordinates)
+    return assemble(truth, coordinates, fields, givens, status=status, solver=solver, error=error)
 
 
 def _refine(
