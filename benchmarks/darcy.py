@@ -79,7 +79,7 @@ def draw(family, count, nodes, seed):
 def trained(family, nodes, method, minutes, seed=0):
     equations, inputs = draw(family, 4000, nodes, seed=0)
     budget = Budget(None if minutes else 0, minutes or None, seed, "cpu", clock=time.process_time)
-    return train_model(equations, [Examples(inputs, 4000)], 4000, method, budget)
+    return train_model(equations, [range(4000)], lambda rows: Examples(inputs, len(rows)), method, budget)
 
 
 def on_sines(equations, inputs):
@@ -138,7 +138,7 @@ def public(arguments):
     show("exact solve on the stored grid", 50 * reference(nu), true)
     model, steps = trained(family, 33, "galerkin", arguments.minutes)
     found = model.solve(equations, {"nu": nu}, len(nu))
-    show(f"network, {arguments.minutes:g} CPU-minutes on made-up fields", found, true, f"{steps} steps")
+    show(f"network, {arguments.minutes:g} CPU-minutes on synthetic fields", found, true, f"{steps} steps")
     show("  against the exact solve", found, 50 * reference(nu))
 
 

@@ -6,6 +6,8 @@ import torch
 
 import pdedsl
 from pdedsl.language.load import catalogue, load_family
+from pdedsl.learn import loop
+from pdedsl.learn.checkpoints import Checkpoint
 from pdedsl.learn.steady.projection import combine, project
 from pdedsl.solve.steady.equations import Equations
 
@@ -37,6 +39,32 @@ def test_training_without_solutions_beats_no_training(folder, data):
     assert pdedsl.load_model(folder).method == "galerkin"
     assert trained.relative_l2 < min(0.04, untrained.relative_l2 / 4)
     assert (folder / "summary.png").is_file()
+
+
+def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
+    options, store = {"n": 24, "epochs": 3}, Checkpoint.store
+    whole = pdedsl.train(small("darcy"), **options)
+
+    def interrupted(*arguments):
+        store(*arguments)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(loop, "_CHECKPOINT_SECONDS", 0)
+        patch.setattr(Checkpoint, "store", interrupted)
+        pdedsl.train(small("darcy"), output=tmp_path / "model", **options)
+    for change in ({"method": "least-squares"}, {"supervised": True}):
+        with pytest.raises(pdedsl.InputError, match="other data or options"):
+            pdedsl.train(small("darcy"), output=tmp_path / "model", resume=True, **options, **change)
+    resumed = pdedsl.train(small("darcy"), output=tmp_path / "model", resume=True, **options)
+    assert resumed.scores["steps"] == 18 and [path.name for path in tmp_path.iterdir()] == ["model"]
+    assert all(np.array_equal(whole.arrays[name], resumed.arrays[name]) for name in whole.arrays)
+
+
+def test_the_default_budget_and_a_clock_end_inside_an_epoch(monkeypatch):
+    monkeypatch.setattr("pdedsl.learn.steady.training._DEFAULT_STEPS", 7)
+    assert pdedsl.train(small("darcy"), n=20).scores["steps"] == 7
+    assert pdedsl.train(small("darcy"), n=20, minutes=1e-9).scores["steps"] == 1
 
 
 def test_the_networks_answer_has_exact_boundaries_and_a_true_error_estimate(folder, data):

@@ -17,11 +17,11 @@ from pdedsl.learn import loop
 
 def noted(task, *rest, run=loop.run):
     history = run(task, *rest)
-    record["share"] = [signal for part in task.parts for signal in part]
-    record["weights"] = [weights.sum().item() for weights in task.network.parameters()]
+    record["shares"].append([signal for part in task.parts for signal in part])
+    record["weights"].append([weights.sum().item() for weights in task.network.parameters()])
     return history
 
-record, loop.run = {{}}, noted
+record, loop.run = {{"shares": [], "weights": []}}, noted
 torch.distributed.init_process_group("gloo")
 record["paper"] = pdedsl.train("constant", "data.nc", method="paper", epochs=30, network={SMALL}, device="cpu").scores
 record["steady"] = pdedsl.train({DARCY!r}, n=40, epochs=10, device="cpu").scores
@@ -59,9 +59,10 @@ def test_processes_split_the_signals_and_keep_one_network(tmp_path):
     (tmp_path / "program.py").write_text(PROGRAM)
     torchrun(tmp_path, "program.py")
     first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in (0, 1))
-    shares = [set(record.pop("share")) for record in (first, second)]
+    shares = zip(first.pop("shares"), second.pop("shares"), (162, 20), strict=True)
     assert first == second and "not a folder" in first["error"]
-    assert not shares[0] & shares[1] and len(shares[0]) == len(shares[1]) == 162
+    for own, other, size in shares:
+        assert not set(own) & set(other) and len(own) == len(other) == size
     paper = pdedsl.train("constant", tmp_path / "data.nc", method="paper", epochs=30, network=SMALL)
     assert first["paper"]["parameter_mse"] == pytest.approx(paper.scores["parameter_mse"], rel=0.15)
     steady = pdedsl.train(DARCY, n=40, epochs=10)

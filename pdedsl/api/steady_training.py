@@ -23,7 +23,6 @@ from pdedsl.language.family import Family
 from pdedsl.learn.loop import Budget
 from pdedsl.learn.steady.training import Examples, choose_method, train_model
 from pdedsl.learn.store import Model
-from pdedsl.results.lazy import Lazy
 from pdedsl.results.solutions import SteadyScores
 from pdedsl.solve.steady.classical import solve_steady
 from pdedsl.synthetic.datasets import unsolved_inputs
@@ -54,7 +53,6 @@ def train(
         "a steady model's network needs an even grid, so give each axis finite ends; `pdedsl fit` takes `inf`",
     )
     require(n is None or n >= 1, f"-n is the number of training signals, at least 1, not {n}")
-    require(not budget.resume, "--resume: steady training keeps no checkpoint; run without it")
     began, family = time.perf_counter(), complete(family) if data is None else family
     stream, held_out = _synthetic_inputs(family, n, budget.seed) if data is None else (data, max(1, data.signals // 10))
     held_out = min(held_out, _MOST_HELD_OUT, max(1, sizes.WHOLE_VALUES // (8 * stream.values_per_signal)))
@@ -64,14 +62,14 @@ def train(
     method = choose_method(head.equations, Examples(head.inputs, head.data.signals), method)
     parts = budget.processes.share(count, 2 * stream.values_per_signal)
 
-    def examples(number: int) -> Examples:
-        problem, signals = checked_problem(family, stream.read(parts[number])), len(parts[number])
+    def examples(rows: range) -> Examples:
+        problem, signals = checked_problem(family, stream.read(rows)), len(rows)
         if not supervised:
             return Examples(problem.inputs, signals)
         solutions = solve_steady(head.equations, problem.inputs, signals).u if data is None else problem.solutions()
         return Examples(problem.inputs, signals, solutions)
 
-    network, steps = train_model(head.equations, Lazy(len(parts), examples), count, method, budget)
+    network, steps = train_model(head.equations, parts, examples, method, budget)
     labels, seconds = "with" if supervised else "without", time.perf_counter() - began
     rows = [("trained on", f"{count:,} inputs {labels} solutions: {steps:,} steps in {seconds:.0f} s")]
 
@@ -85,6 +83,7 @@ def train(
             model, draw = replace(model, scores=record, summary=(*rows, *scored)), partial(_draw_median, unseen, scores)
         if output is not None:
             model.save(output, draw)
+            budget.discard_checkpoint()
         return model.to_bytes()
 
     return Model.from_bytes(network.family, budget.processes.from_leader(finish))

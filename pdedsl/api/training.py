@@ -72,9 +72,9 @@ def train(
         def finish() -> bytes:
             scores = split.score(trained, device) if split.unseen.signals else None
             model = _with_summary(trained, split, scores, time.perf_counter() - began)
-            if output is not None and checkpoint is not None:
+            if output is not None:
                 model.save(output, None if scores is None else partial(_draw, split.family, scores))
-                checkpoint.unlink(missing_ok=True)
+                budget.discard_checkpoint()
             return model.to_bytes()
 
         return Model.from_bytes(split.family, processes.from_leader(finish))

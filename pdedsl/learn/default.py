@@ -23,6 +23,7 @@ from pdedsl.estimate.model.heads import stored_knots
 from pdedsl.estimate.optimise.priors import Population
 from pdedsl.language.family import Family
 from pdedsl.learn import loop
+from pdedsl.learn.descent import Descent
 from pdedsl.learn.feed import Feed
 from pdedsl.learn.network import PriorNetwork
 from pdedsl.learn.patches import Patches, read_patches
@@ -79,7 +80,7 @@ def _train_network(
         return loop.Lesson(len(arrays[0]), partial(loss, arrays, 1 + epoch % draws))
 
     validation = partial(loss, feed.validation, 1, slice(None))
-    task = loop.Task(network, feed.parts, lesson, validation, epochs, batch=128, learning_rate=3e-3)
+    task = loop.Task(network, feed.parts, lesson, batch=128, descent=Descent(3e-3), validation_loss=validation)
     return network, loop.run(task, replace(budget, epochs=epochs))
 
 

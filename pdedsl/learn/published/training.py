@@ -14,6 +14,7 @@ from pdedsl.estimate.model.experiment import Experiment
 from pdedsl.estimate.model.heads import choose_knots
 from pdedsl.language.family import Family
 from pdedsl.learn import loop
+from pdedsl.learn.descent import Descent
 from pdedsl.learn.feed import Feed
 from pdedsl.learn.published.networks import build
 from pdedsl.learn.published.settings import Sizes
@@ -77,5 +78,13 @@ def train_published(
         return Model(family, method, setup.settings() | {"history": history, "context_frames": frames}, arrays)
 
     epochs = min(_EPOCHS, math.ceil(_PATCHES / stream.signals))
-    task = loop.Task(network, feed.parts, lesson, validation_loss, epochs, batch=128, learning_rate=5e-4)
+    task = loop.Task(
+        network,
+        feed.parts,
+        lesson,
+        batch=128,
+        descent=Descent(5e-4),
+        validation_loss=validation_loss,
+        default_epochs=epochs,
+    )
     return as_model(loop.run(task, budget, lambda seconds: watch(as_model([]), seconds)).epochs)

@@ -2,29 +2,27 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache
 
 import numpy as np
 import torch
 from scipy.sparse.linalg import splu
 from torch import Tensor
 
-from pdedsl.errors import InputError, PdedslError
-from pdedsl.learn.loop import Budget, seeded
+from pdedsl.errors import InputError
+from pdedsl.learn import loop
+from pdedsl.learn.descent import Descent
 from pdedsl.learn.steady.model import METHODS, SteadyModel
 from pdedsl.learn.steady.optimiser import RotatedAdam
 from pdedsl.learn.steady.weighting import weighted
-from pdedsl.progress import bar
 from pdedsl.solve.backends.devices import pick_device
 from pdedsl.solve.steady.equations import Equations
 from pdedsl.solve.steady.inputs import Inputs, select
 from pdedsl.solve.steady.lift import lift
 
-BATCH = 4
-_RATE = 8e-3
+_BATCH = 4
 _DEFAULT_STEPS = 2000
 
 
@@ -70,44 +68,36 @@ def _has_energy(equations: Equations, examples: Examples) -> bool:
 
 
 def train_model(
-    equations: Equations, parts: Sequence[Examples], signals: int, method: str, budget: Budget
+    equations: Equations, parts: list[range], read: Callable[[range], Examples], method: str, budget: loop.Budget
 ) -> tuple[SteadyModel, int]:
-    """The model, and how many steps it took. `parts` are this process's share of the `signals`."""
-    processes, examples = budget.processes, parts[0]
-    model = seeded(lambda: SteadyModel(equations.grid, equations.family, len(equations.parts), method), budget.seed)
-    few = examples.take(np.arange(min(64, examples.count)))
+    """The model, and how many steps it took. `parts` are this process's share of the signals."""
+    read = lru_cache(maxsize=1)(read)
+    model = loop.seeded(
+        lambda: SteadyModel(equations.grid, equations.family, len(equations.parts), method), budget.seed
+    )
+    few = read(parts[0]).take(np.arange(min(64, len(parts[0]))))
     model.calibrate(equations, few.inputs, few.count)
-    optimiser = RotatedAdam(model.to(pick_device(budget.device)).parameters())
-    together, random = processes.together(model), np.random.default_rng(budget.seed)
-    batches = _batches([examples] if len(parts) == 1 else parts, math.ceil(BATCH / processes.size), random)
-    seconds, steps = (60 * budget.minutes, math.inf) if budget.minutes else (math.inf, _DEFAULT_STEPS)
-    if budget.epochs is not None:
-        steps = budget.epochs * math.ceil(signals / BATCH)
-    began, shown, failures = budget.clock(), 0.0, 0
-    with bar("training the network", 1) as advance:
-        for step, batch in enumerate(batches):
-            done = max(step / steps if steps else 1, processes.gather([budget.clock() - began])[0, 0] / seconds)
-            if done >= 1:
-                break
-            advance(done - shown)
-            shown = done
-            model.zero_grad()
+    model.to(pick_device(budget.device))
+
+    def lesson(part: int, epoch: int) -> loop.Lesson:
+        examples = read(parts[part])
+
+        def loss(rows: np.ndarray) -> Tensor:
             with np.errstate(all="ignore"):
-                together(partial(_loss, model, equations, batch)).backward()
-            # The loss falls by orders of magnitude, so only the gradient's direction is kept.
-            failures = 0 if torch.nn.utils.clip_grad_norm_(model.parameters(), 1e-3).isfinite() else failures + 1
-            if failures > 20:
-                raise PdedslError("training failed: the equation is not finite at the states that the network proposes")
-            if not failures:
-                optimiser.step(_RATE * min(1, (step + 1) / 20) * min(1, (1 - done) / 0.8))
-    return model, optimiser.steps
+                return _loss(model, equations, examples.take(rows))
+
+        return loop.Lesson(examples.count, loss)
+
+    # The loss falls by orders of magnitude, so only the gradient's direction is kept.
+    descent = Descent(8e-3, RotatedAdam, _linear_decay, largest_gradient=1e-3)
+    # No validation: the energy's stand-in has the right gradient, but its value does not rank networks.
+    task = loop.Task(model, parts, lesson, _BATCH, descent, default_steps=_DEFAULT_STEPS)
+    return model, loop.run(task, budget).steps
 
 
-def _batches(parts: Sequence[Examples], size: int, random: np.random.Generator) -> Iterator[Examples]:
-    while True:
-        for examples in map(parts.__getitem__, random.permutation(len(parts)).tolist()):
-            order = random.permutation(examples.count)
-            yield from (examples.take(order[first : first + size]) for first in range(0, examples.count, size))
+def _linear_decay(done: float) -> float:
+    """Level for the first fifth of the budget."""
+    return min(1, (1 - done) / 0.8)
 
 
 def _loss(model: SteadyModel, equations: Equations, batch: Examples) -> Tensor:
