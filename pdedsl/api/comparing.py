@@ -7,10 +7,10 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from pdedsl.api.inputs import require, say
+from pdedsl.api.inputs import read_options, require, say
 from pdedsl.api.outputs import OptionalPath, check_outputs
 from pdedsl.api.splitting import Split, split_data
-from pdedsl.api.training import train_method
+from pdedsl.api.training import DEFAULT_CONTEXT, refuse_for_methods, train_method
 from pdedsl.data.read import Source
 from pdedsl.errors import InputError
 from pdedsl.language.complete import complete
@@ -32,7 +32,7 @@ def compare(
     *,
     methods: Sequence[str] | None = None,
     report: OptionalPath = None,
-    context: float = 0.2,
+    context: float = DEFAULT_CONTEXT,
     n: int | None = None,
     noise: float = 0.0,
     epochs: int | None = None,
@@ -60,6 +60,8 @@ def compare(
     for ratio in (context, *sweeps.get("context", ())):
         context_frames(100, ratio)
     chosen, skipped = _choose(complete(loaded), methods)
+    refuse_for_methods(chosen, loaded, network or {}, epochs=epochs, minutes=minutes)
+    read_options(data, reading)
     say(*skipped.values())
     budget = Budget(epochs, minutes or (None if epochs is not None else _MINUTES), seed, device, clock=clock)
 

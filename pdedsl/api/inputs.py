@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence, Sized
 from dataclasses import fields
 from typing import Any
 
@@ -22,20 +23,24 @@ from pdedsl.progress import log
 
 
 def read_for(family: Family, data: Source, reading: dict[str, Any]) -> Observations:
-    return read(data, schema_of(family), read_options(reading))
+    return read(data, schema_of(family), read_options(data, reading))
 
 
-def read_options(reading: dict[str, Any]) -> ReadOptions:
+def read_options(data: Source | None, reading: dict[str, Any]) -> ReadOptions:
     known = [entry.name for entry in fields(ReadOptions)]
     for name in set(reading) - set(known):
         raise InputError(
             f"unknown option '{name}'; " + did_you_mean(name, known, f"for reading data there are {', '.join(known)}")
         )
+    if data is None:
+        refuse_options("a run that reads no data", **reading)
+    if isinstance(data, Observations):
+        refuse_options("data that have already been read", **reading)
     return ReadOptions(**reading)
 
 
 def stream_for(family: Family, data: Source, reading: dict[str, Any]) -> Stream:
-    return open_stream(data, schema_of(family), read_options(reading))
+    return open_stream(data, schema_of(family), read_options(data, reading))
 
 
 def aligned(family: Family, observations: Observations) -> tuple[Family, Observations]:
@@ -84,9 +89,21 @@ def require_noise(share: float) -> None:
 
 
 def refuse_options(case: str, **options: object) -> None:
-    """Options that were given, where they would have no effect."""
-    for name in (name for name, value in options.items() if value is not None and value is not False):
-        raise InputError(f"--{name.replace('_', '-')} does not apply to {case}; leave it out")
+    """Options that were given, where they would have no effect. None, False and empty mean not given; 0 does not."""
+    for name, value in options.items():
+        is_empty = isinstance(value, Sized) and len(value) == 0
+        if value is not None and value is not False and not is_empty:
+            raise InputError(f"--{name.replace('_', '-')} does not apply to {case}; leave it out")
+
+
+def refuse_gpu(case: str, device: str) -> None:
+    """For work that runs on the CPU alone, where `auto` and `cpu` are both met."""
+    refuse_options(f"{case}, which runs on the CPU", device=device.startswith("cuda"))
+
+
+def refuse_std(case: str, names: Sequence[str], options: ReadOptions) -> None:
+    """For work that weighs no samples. Naming a column or lines still has an effect: they are not read as values."""
+    refuse_options(case, std=any(isinstance(entry, float) for entry in options.deviations(names).values()))
 
 
 def require(condition: bool, message: str) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from pdedsl.api.inputs import read_options, require
+from pdedsl.api.inputs import read_options, refuse_std, require
 from pdedsl.api.outputs import OptionalPath
 from pdedsl.data.names import listing
 from pdedsl.data.observations import Observations
@@ -34,10 +34,12 @@ def plot(
     """Draws one signal of data or of a forecast, by number or label. An `output` that ends in .gif is an animation."""
     if output is not None:
         check_output(output, [data], (*PICTURE_SUFFIXES, ".gif"))
-    source, options = data.dataset() if isinstance(data, Result) else data, read_options(reading)
+    source = data.dataset() if isinstance(data, Result) else data
+    options = read_options(source, reading)
     schema = (
         survey(source, options) if family is None else replace(schema_of(load_family(family)), givens={}, unknowns={})
     )
+    refuse_std("a plot", schema.fields, options)
     try:
         observations = read(source, schema, options)
     except InputError as problem:

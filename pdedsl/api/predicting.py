@@ -6,7 +6,16 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from pdedsl.api.inputs import aligned_stream, as_trained, require, stream_for
+from pdedsl.api.inputs import (
+    aligned_stream,
+    as_trained,
+    read_options,
+    refuse_gpu,
+    refuse_options,
+    refuse_std,
+    require,
+    stream_for,
+)
 from pdedsl.api.outputs import OptionalPath, check_outputs, default_until, write_report
 from pdedsl.api.parts import answer_in_parts, each_part, parts_for
 from pdedsl.data.observations import Observations
@@ -41,8 +50,18 @@ def predict(
     `refine=False` gives the network's own answer, far sooner, with no intervals and the status `unchecked`.
     """
     check_outputs(output, report, [model, data])
-    check_device(device)
     loaded = load_model(model)
+    if loaded.family.steady:
+        refuse_options("a steady model", until=until, sensor_offsets=sensor_offsets, scheme=scheme)
+        refuse_std("a steady model", loaded.family.field_names, read_options(data, reading))
+        if not refine:
+            refuse_options("the network's own answer, which --no-refine asks for", tol=tol)
+        elif tol is None:
+            refuse_gpu("the classical solve", device)
+    else:
+        refuse_options("a time-dependent model", tol=tol)
+        _refuse_for_method(loaded.method, refine, device, sensor_offsets, scheme)
+    check_device(device)
     stream = stream_for(loaded.family, data, reading)
     if loaded.family.steady:
         from pdedsl.api import steady
@@ -76,8 +95,13 @@ def evaluate(
     **reading: Any,
 ) -> Scores | SteadyScores:
     """Cuts whole signals at the context (by default as in training) and scores the forecast and the coefficients."""
-    check_device(device)
     loaded = load_model(model)
+    if loaded.family.steady:
+        refuse_options("a steady model", context=context, no_refine=not refine)
+        refuse_std("a steady model", loaded.family.field_names, read_options(data, reading))
+    else:
+        _refuse_for_method(loaded.method, refine, device)
+    check_device(device)
     stream = stream_for(loaded.family, data, reading)
     if loaded.family.steady:
         from pdedsl.api import steady
@@ -103,6 +127,21 @@ def score_model(
     return score(family, result, reference, frames)
 
 
+def _refuse_for_method(
+    method: str, refine: bool, device: str, sensor_offsets: bool = False, scheme: str | None = None
+) -> None:
+    """Offsets are found by refinement, and a scheme needs an equation to solve."""
+    if method != "default":
+        case = f"a model of --method {method}, which is never refined"
+        refuse_options(case, no_refine=not refine, sensor_offsets=sensor_offsets)
+    elif not refine:
+        refuse_options("the network's own answer, which --no-refine asks for", sensor_offsets=sensor_offsets)
+    if method in ("no-pde", "pde-rhs"):
+        refuse_options(f"a model of --method {method}, which solves no equation", scheme=scheme)
+    if method == "di":
+        refuse_gpu("a model of --method di", device)
+
+
 def _applier(
     model: Model,
     family: Family,
@@ -116,7 +155,7 @@ def _applier(
     if model.method != "default":
         from pdedsl.learn.published.inference import Published
 
-        return Published(model, family, device).predict
+        return Published(model, family, device, scheme).predict
     from pdedsl.learn.trained import Trained
 
     trained = Trained(model, family, sample, device, sensor_offsets, scheme)

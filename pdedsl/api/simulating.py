@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pdedsl.api.inputs import require, require_noise, say
+from pdedsl.api.inputs import read_options, refuse_gpu, refuse_options, refuse_std, require, require_noise, say
 from pdedsl.api.starting import start_from
 from pdedsl.data.arrays.array_files import OPENERS
 from pdedsl.data.on_disk import as_written
@@ -61,11 +61,16 @@ def simulate(
     require_noise(noise)
     require(seed >= 0, "--seed is 0 or more")
     require(tol is None or 1e-12 <= tol < 1, f"--tol is a relative error from 1e-12 to 1, not {tol}")
-    check_device(device)
     if output is not None:
         check_output(output, [family, initial])
     loaded, start, given = load_family(family), None, dict[str, np.ndarray]()
-    require(not loaded.steady or (initial is None and until is None), "a steady family takes no --initial or --until")
+    if loaded.steady:
+        refuse_options("a steady family", initial=initial is not None, until=until, scheme=scheme)
+        refuse_gpu("a steady solve", device)
+        if all(axis.count for axis in loaded.axes):
+            refuse_options("a steady family whose grid is declared", tol=tol)
+    refuse_std("a start", loaded.field_names, read_options(initial, reading))
+    check_device(device)
     if initial is not None:
         loaded, start, given = start_from(loaded, initial, reading)
         signals = len(next(iter(start.values.values())))

@@ -22,7 +22,7 @@ def _read_start(family: Family, source: Source, reading: dict[str, Any]) -> Obse
         return read_for(family, source, reading)
     except InputError as with_time:
         try:
-            data = read(source, replace(schema_of(family), steady=True, unknowns={}), read_options(reading))
+            data = read(source, replace(schema_of(family), steady=True, unknowns={}), read_options(source, reading))
         except InputError:
             raise with_time from None
         return replace(data, times=np.array([family.starts[0].time if family.starts else 0.0]))

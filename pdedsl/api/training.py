@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from pdedsl.api.inputs import require, stream_for
+from pdedsl.api.inputs import read_options, refuse_options, refuse_std, require, stream_for
 from pdedsl.api.outputs import OptionalPath
 from pdedsl.api.splitting import Split, split_data
 from pdedsl.data.read import Source
@@ -26,13 +26,15 @@ from pdedsl.learn.store import Model, check_model_output
 from pdedsl.results.scores import Scores, context_frames
 from pdedsl.solve.backends.devices import check_device
 
+DEFAULT_CONTEXT = 0.2
+
 
 def train(
     family: FamilyLike,
     data: Source | None = None,
     output: OptionalPath = None,
     *,
-    context: float = 0.2,
+    context: float = DEFAULT_CONTEXT,
     seed: int = 0,
     method: str = "default",
     n: int | None = None,
@@ -52,6 +54,15 @@ def train(
     require(seed >= 0, "--seed is 0 or more")
     check_device(device)
     loaded, began = load_family(family), time.perf_counter()
+    options = read_options(data, reading)
+    if output is None:
+        refuse_options("training without an output, which keeps no checkpoint", resume=resume)
+    if loaded.steady:
+        refuse_options("a steady family", context=context != DEFAULT_CONTEXT, noise=noise != 0, network=network)
+        refuse_std("a steady model", loaded.field_names, options)
+    else:
+        refuse_options("a time-dependent family, which trains without labels", supervised=supervised)
+        require_known(method)
     checkpoint = None if output is None else Path(f"{Path(output).resolve()}.checkpoint")
     with join_processes() as processes:
         if output is not None:
@@ -62,12 +73,14 @@ def train(
 
             stream = None if data is None else stream_for(loaded, data, reading)
             return steady_training.train(loaded, stream, output, method, n, supervised, budget)
-        require(not supervised, "--supervised is for steady families; time-dependent ones train without labels")
-        require_known(method)
         require_suitable(method, complete(loaded))
+        refuse_for_methods([method], loaded, network or {}, epochs=epochs, minutes=minutes, resume=resume)
         context_frames(100, context)
         sizes, split = Sizes.of(network or {}), split_data(loaded, data, n, noise, seed, reading, device=device)
         trained = train_method(method, split, context, budget, sizes)
+        if "history" not in trained.settings:
+            # Whether the data can teach a network is known only once whole signals have been fitted.
+            refuse_options("these data, from which no network can learn", epochs=epochs, minutes=minutes, resume=resume)
 
         def finish() -> bytes:
             scores = split.score(trained, device) if split.unseen.signals else None
@@ -78,6 +91,25 @@ def train(
             return model.to_bytes()
 
         return Model.from_bytes(split.family, processes.from_leader(finish))
+
+
+def refuse_for_methods(
+    methods: Collection[str], family: Family, network: Mapping[str, float], **budget: object
+) -> None:
+    """Refuses the sizes, and the options of a network's `budget`, that none of these methods would use."""
+    published = set(methods) - {"default", "di"}
+    if not published:
+        case = f"--method {' or '.join(methods)}"
+        refuse_options(case, network=network)
+        if "default" not in methods:
+            refuse_options(f"{case}, which trains no network", **budget)
+        elif all(unknown.shared for unknown in family.unknowns):
+            refuse_options("a family whose signals have no unknowns of their own, so that no network trains", **budget)
+    has_function_heads = "paper" in methods and any(unknown.arguments for unknown in family.unknowns)
+    require(
+        has_function_heads or not network.get("field_heads"),
+        "--network field_heads does not apply without --method paper and an unknown function; leave it out",
+    )
 
 
 def train_method(

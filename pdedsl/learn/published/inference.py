@@ -28,7 +28,8 @@ _NEWTON_STEPS = 6
 
 
 class Published:
-    def __init__(self, model: Model, family: Family, device: str) -> None:
+    def __init__(self, model: Model, family: Family, device: str, scheme: str | None = None) -> None:
+        self.scheme = scheme
         self.setup = Setup.from_settings(model.method, family, model.settings)
         self.network = None if model.method == "di" else build(self.setup).to(pick_device(device))
         if self.network is not None:
@@ -37,7 +38,7 @@ class Published:
     @torch.no_grad()
     def predict(self, data: Observations, horizon: Horizon) -> Result:
         setup, network = self.setup, self.network
-        experiment = Experiment(setup.family, data, stored_knots(setup.knots))
+        experiment = Experiment(setup.family, data, stored_knots(setup.knots), scheme=self.scheme)
         require_even_frames(setup.method, experiment)
         states = experiment.states_on(setup.grid)
         if network is None:
