@@ -65,9 +65,10 @@ def test_a_narrow_well_is_fitted_on_the_automatic_grid(pumping):
     assert [signal.coefficients[name].value for name in "TS"] == pytest.approx([0.2, 2e-4], rel=0.01)
 
 
-def test_a_grid_that_cannot_follow_the_data_is_not_ok(pumping):
-    (signal,) = pdedsl.fit(WELL.format(", 100 cells"), pumping).signals
-    assert signal.status == "misfit" and "declared grid" in signal.notes[-1]
+def test_a_grid_that_the_data_do_not_come_from_gives_way_to_the_equation(pumping):
+    result = pdedsl.fit(WELL.format(", 100 cells"), pumping)
+    assert result.signals[0].status == "ok" and "converged equation" in result.notes[-1]
+    assert [result.values(name)[0] for name in "TS"] == pytest.approx([0.2, 2e-4], rel=0.01)
     with pytest.raises(pdedsl.InputError, match="201 cells"):
         pdedsl.check(WELL.format(", 201 points"))
 

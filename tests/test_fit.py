@@ -58,8 +58,12 @@ def test_coloured_noise_widens_the_intervals_and_is_no_misfit():
     assert np.mean([covers(signal.coefficients["D"], 0.05, 1) for signal in result.signals]) >= 0.86
 
 
-def test_a_missing_term_is_a_misfit():
-    assert fit(HEAT, noisy(heat(decay=1.0))).signals[0].status == "misfit"
+def test_a_missing_loss_is_approximate_and_a_missing_flow_is_a_misfit():
+    (signal,) = fit(HEAT, noisy(heat(decay=1.0))).signals
+    low, high = signal.coefficients["D"].interval
+    assert signal.status == "approximate" and low < 0.05 < high < 0.25
+    carried = np.exp(-((X - 0.2 - 0.6 * T[:, None]) ** 2) / 0.005)
+    assert fit(HEAT, noisy(carried)).signals[0].status == "misfit"
 
 
 @pytest.mark.parametrize(("equation", "combination"), [("(p + q)*u_xx", "p + q = 0.05"), ("p/q*u_xx", "p/q = 0.05")])

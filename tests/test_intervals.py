@@ -42,7 +42,7 @@ def test_each_signals_own_source_does_not_bias_a_shared_diffusivity():
 
 def test_the_band_holds_what_noisy_training_left_open():
     covered = []
-    for seed in range(4):
+    for seed in range(8):
         model = pdedsl.train(ROD.format(" - k*u", "unknown D\nshared k"), rods(3, 0.1, seed, k=0.4)[0])
         data, truth = rods(5, 0.002, 10 + seed, k=0.4, frames=4)
         forecast = pdedsl.predict(model, data, until=3).forecast

@@ -45,9 +45,9 @@ def test_a_lower_harmonic_does_not_pass_for_coloured_noise():
     assert pdedsl.fit(family, string()).signals[0].status == "misfit"
 
 
-def test_a_residual_far_above_the_stated_noise_is_a_misfit():
+def test_a_residual_far_above_the_stated_noise_is_not_ok():
     family = "u_t + u*u_x = nu*u_xx\nx in [-4, 4]\nu_x = 0 on boundary"
-    assert [pdedsl.fit(family, front(), std=std).signals[0].status for std in (0.005, 0.001)] == ["ok", "misfit"]
+    assert [pdedsl.fit(family, front(), std=std).signals[0].status for std in (0.005, 0.001)] == ["ok", "approximate"]
 
 
 def test_a_steady_constant_needs_no_bounds():
@@ -57,7 +57,7 @@ def test_a_steady_constant_needs_no_bounds():
 
 
 def test_ten_samples_can_show_a_wrong_equation():
-    assert pdedsl.fit(FIN.format("0"), fin(0.1)).signals[0].status == "misfit"
+    assert pdedsl.fit(FIN.format("0"), fin(0.1)).signals[0].status == "approximate"
 
 
 def test_a_flux_is_anchored_and_a_speed_is_left_open():

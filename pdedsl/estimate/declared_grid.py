@@ -40,7 +40,7 @@ def origin_of(answers: list[Answer]) -> Origin:
     forward = forward_model(posterior.forward.latents.under(fit.experiment.without_grid()))
     for some in [rows[:_FEW], rows] if len(rows) > _FEW and sharing.members == 1 else [rows]:
         unknowns, nothing = fit.optimum.unknowns[some], np.zeros(fit.optimum.unknowns[some].shape, bool)
-        forward.use_grid_for(unknowns, some, tolerance_for(posterior, some))
+        forward.use_grid_for(unknowns, some, tolerance_for(posterior, some), True)
         (worse, moved), (level, stayed) = (
             rise(fit, some, unknowns, nothing, predicted)
             for predicted in (forward.predict(unknowns, some), fit.predicted[some])

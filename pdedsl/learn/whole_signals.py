@@ -82,7 +82,7 @@ def _as_model(family: Family, fit: Fit, ranges: dict[str, list[float]]) -> Model
         log.warning(
             "the equation does not explain %d of the %d training signals that were checked", misfits, len(usable)
         )
-    values, arrays = verdict.unknowns[usable, : len(heads)], {}
+    values, arrays = fit.optimum.unknowns[usable, : len(heads)], {}
     for unknown in (unknown for unknown in heads.unknowns if unknown.shared):
         part = heads.layout.slices[unknown.name]
         arrays[f"shared/{unknown.name}"] = values[0, part]

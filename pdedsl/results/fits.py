@@ -110,7 +110,7 @@ def _signals(answers: list[Answer], ranges: Mapping[str, np.ndarray]) -> tuple[S
 
 def _described(fit: Fit, verdict: Verdict, rows: np.ndarray, ranges: Mapping[str, np.ndarray]) -> Sequence[Signal]:
     heads = fit.experiment.heads
-    values, intervals = verdict.unknowns[rows, : len(heads)], verdict.intervals[rows]
+    values, intervals = fit.optimum.unknowns[rows, : len(heads)], verdict.intervals[rows]
     for k, row in enumerate(rows):
         for name in verdict.undetermined[row]:
             values[k, heads.layout.slices[name]] = intervals[k, heads.layout.slices[name]] = np.nan

@@ -96,7 +96,7 @@ class Forecaster:
                     continue
                 if experiment.family.has_measured_boundary and horizon.boundary_from is not None:
                     forward = forward.with_boundary(horizon.boundary_from.select_signals(targets), sources)
-                covariance, unknowns = verdict.covariance[sources] if intervals else None, verdict.unknowns[sources]
+                covariance, unknowns = verdict.covariance[sources] if intervals else None, fit.optimum.unknowns[sources]
                 found, errors = forward.forecast(unknowns, sources, times[frames] - shift, horizon.points, covariance)
                 values[targets, :, frames] = found
                 if widths is not None and errors is not None:

@@ -14,7 +14,7 @@ from pdedsl.estimate.model.experiment import Experiment
 from pdedsl.estimate.model.heads import Heads
 from pdedsl.estimate.model.latents import Latents
 from pdedsl.estimate.normal import diagonal
-from pdedsl.estimate.optimise.gauss_newton import Optimum, minimise, take_misfit_as_noise
+from pdedsl.estimate.optimise.gauss_newton import Optimum, minimise_from_afar
 from pdedsl.estimate.optimise.posterior import Posterior
 from pdedsl.estimate.optimise.priors import VAGUE, Population
 from pdedsl.estimate.optimise.refinement import forward_model
@@ -23,7 +23,7 @@ from pdedsl.estimate.optimise.refinement import forward_model
 _NOISE = (3e-3, 0.05)
 # The best trials often share one plateau, so some descents begin further down the list.
 _FIRST_RANKS, _LATER_RANKS = [0, 1, 4], [2, 9, 14, 21, 30]
-_ITERATIONS, _STAGES = 30, 5
+_ITERATIONS = 30
 _MOST_SHARING, _MOST_RIVALS = 4, 2
 
 
@@ -143,11 +143,7 @@ class _Searcher:
         prior = posterior.prior = replace(posterior.prior, heads=within)
         prior.bend_moderately(unknowns, everyone, by_factors=True)
         optimum = Optimum.at(posterior, unknowns)
-        noise, stages = posterior.variance, _STAGES if prior.functions else 1
-        for _ in range(stages):
-            if prior.functions:
-                take_misfit_as_noise(posterior, optimum, noise)
-            minimise(posterior, optimum, everyone, _ITERATIONS // stages, negligible=1.0)
+        minimise_from_afar(posterior, optimum, _ITERATIONS)
         variance = np.fmax(optimum.normal.squares / posterior.counts.clip(1), posterior.least_variance)
         matrix = optimum.normal.weighed(variance + 1e-300)[0] + prior.equations(optimum.unknowns, everyone)[0]
         diagonal(matrix)[:, : len(within)] += (VAGUE**2 * within.magnitudes(optimum.unknowns)) ** -2.0

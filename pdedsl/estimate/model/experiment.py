@@ -113,11 +113,13 @@ class Experiment(Measurements):
             dict.fromkeys(constants, ()) | dict(self.knots) | {name: spline.knots for name, spline in splines.items()}
         )
         rough = frozenset(name for name, given in self.inputs.items() if given.is_rough)
+        # A trial diffusivity may be stiff at values of the field that the start does not show.
+        is_steep = bool(self.system.vanishing & self.system.positive) and not self.family.time.step
         return Problem(
             self.system,
             Layout.of(self.system, knots),
             self.family.time.step,
-            self.scheme,
+            self.scheme or ("implicit" if is_steep and len(self.family.axes) == 1 else None),
             rough,
             Placement(self.device),
             frozenset(self.inputs),

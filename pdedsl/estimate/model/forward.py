@@ -36,8 +36,11 @@ class Forward(ABC):
         """A cheap grid for values that lie decades apart, with a limit on the work that any of them may cause."""
 
     @abstractmethod
-    def use_grid_for(self, unknowns: np.ndarray, which: np.ndarray, tolerance: float) -> None:
-        """Grids whose error is about `tolerance` of the data's spread at these values."""
+    def use_grid_for(self, unknowns: np.ndarray, which: np.ndarray, tolerance: float, is_final: bool) -> None:
+        """Grids whose error is about `tolerance` of the data's spread at these values.
+
+        Values that are not final are worth little effort.
+        """
 
     @abstractmethod
     def has_outgrown_grid(self, unknowns: np.ndarray, which: np.ndarray) -> np.ndarray:

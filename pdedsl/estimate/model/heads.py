@@ -19,7 +19,7 @@ from pdedsl.solve.space.splines import Knots, apply_along
 FunctionKnots = Mapping[str, tuple[Knots, ...]]
 
 # Along each argument, by the number of arguments.
-MOST_KNOTS = {1: 256, 2: 20, 3: 8, 4: 5}
+MOST_KNOTS = {1: 211, 2: 20, 3: 8, 4: 5}
 # In natural sizes.
 _FAR = 1e3
 _TIED = 0.02
@@ -100,10 +100,9 @@ class Heads:
         columns = [np.zeros((len(values), 0))]
         for name, knots in self.layout.knots.items():
             old, weights = other.layout.knots[name], values[:, other.layout.slices[name]]
-            # Weights that are a spline's values at their centres follow it closely, and keep its bounds.
-            matrices = [a.matrix(b.centres.clip(a.low, a.high)) for a, b in zip(old, knots, strict=True)]
             if old != knots:
-                weights = apply_along(matrices, weights.reshape(len(values), *(along.count for along in old)))
+                shaped = weights.reshape(len(values), *(along.count for along in old))
+                weights = apply_along([_refinement(*pair) for pair in zip(old, knots, strict=True)], shaped)
             columns.append(weights.reshape(len(values), -1))
         return np.hstack(columns)
 
@@ -143,6 +142,13 @@ class Heads:
         """For each function that could be shifted by any constant: where it is taken to be 0."""
         names = [u.name for u in self.unknowns if self.free.get(u.name) == 0 and u.lower == -u.upper == -math.inf]
         return {name: min(max(0.0, self.knots[name][0].low), self.knots[name][0].high) for name in names}
+
+
+def _refinement(old: Knots, new: Knots) -> np.ndarray:
+    """(new, old) weights: exact where the new knots hold the old ones, and otherwise close and within the same bounds."""
+    places = np.linspace(new.low, new.high, 4 * new.count)
+    exact = np.linalg.lstsq(new.matrix(places), old.matrix(places))[0]
+    return exact.clip(0) if exact.min() > -1e-9 else old.matrix(new.centres.clip(old.low, old.high))
 
 
 def roughness(counts: Sequence[int]) -> np.ndarray:
@@ -192,7 +198,7 @@ def choose_knots(family: Family, data: Observations, detail: float = 1) -> dict[
     """Knots over all that the data visited. An unobserved field is taken to range like the observed ones."""
     knots = {}
     for unknown in (unknown for unknown in family.unknowns if unknown.arguments):
-        count, spans = round(KNOT_COUNTS[len(unknown.arguments)] * detail ** (1 / len(unknown.arguments))), []
+        count, spans = 3 + round((KNOT_COUNTS[len(unknown.arguments)] - 3) * detail ** (1 / len(unknown.arguments))), []
         count = min(count, MOST_KNOTS[len(unknown.arguments)])
         for argument in unknown.arguments:
             ranges = visited(family, data, argument)

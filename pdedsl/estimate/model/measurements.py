@@ -23,6 +23,8 @@ from pdedsl.solve.space.starts import split_parts
 CLEAN = 1e-5
 # A residual under this share of the data's spread is within what solvers, ours or the data's, get wrong.
 SOLVER_LEVEL = 1e-3
+# So many equal readings at one end of the range hint at clipping.
+FEWEST_CLIPPED = 3
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,9 @@ class Measurements:
         # A stated start seldom agrees with the boundary, and so sends a front through all values of the field.
         stated = {start.field for start in family.starts if start.value is not None}
         vanishing = frozenset(unknown.name for unknown in family.unknowns if stated & set(unknown.arguments))
-        positive = frozenset(u.name for u in family.unknowns if u.lower >= 0 and set(u.arguments) & set(family.field_names))
+        positive = frozenset(
+            u.name for u in family.unknowns if u.lower >= 0 and set(u.arguments) & set(family.field_names)
+        )
         is_declared = any(axis.count for axis in family.axes)
         return replace(system, vanishing=frozenset() if is_declared else vanishing, positive=positive)
 
@@ -157,6 +161,17 @@ class Measurements:
             if self.system.parts[part].partition(".")[0] in measured:
                 weight[:, row, data.frame == 0] = 0
         return weight
+
+    @cached_property
+    def is_tied(self) -> np.ndarray:
+        """The readings that share the highest or the lowest value with several others, as clipped ones do."""
+        found = np.zeros(self._raw.shape, bool)
+        for end in (np.fmax.reduce(self._raw, axis=2), np.fmin.reduce(self._raw, axis=2)):
+            is_there = self._raw == end[..., None]
+            counts = np.count_nonzero(is_there, axis=2)
+            if (is_many := (counts >= FEWEST_CLIPPED)).any():
+                found |= is_there & is_many[..., None]
+        return found
 
     @cached_property
     def raw_lattice(self) -> Lattice:

@@ -47,7 +47,7 @@ class SteadySolves(Forward):
         counts = tuple(a.count or n // (1 + is_plain) for a, n in zip(first.family.axes, first.counts, strict=True))
         self.problem, self._chosen_at[which] = replace(first, counts=counts), np.nan
 
-    def use_grid_for(self, unknowns: np.ndarray, which: np.ndarray, tolerance: float) -> None:
+    def use_grid_for(self, unknowns: np.ndarray, which: np.ndarray, tolerance: float, is_final: bool) -> None:
         axes, heads, few = self.problem.family.axes, self.experiment.heads, slice(SURVEYED_SIGNALS)
         was_rough, self._chosen_at[which] = np.isnan(self._chosen_at).all(), unknowns
         if all(axis.count for axis in axes):

@@ -29,7 +29,7 @@ _JACOBIAN_TOLERANCE = 3e-3
 # The steps after which a solve on the rough grid is given up, beside three for each frame.
 _ROUGH_STEPS = 3000
 # Nodes times steps of one solve for a derivative, beyond which an error of this share of the spread will do.
-_JACOBIAN_WORK, _LOOSEST = 5e5, 3e-2
+_JACOBIAN_WORK, _LOOSEST = 5e5, 0.1
 
 
 class Stepping(Forward):
@@ -40,9 +40,10 @@ class Stepping(Forward):
         self.fine, self.coarse = np.empty((2, len(self.experiment)), object)
         self._chosen_at = np.full(latents.first.shape, np.nan)
         self._solvers: dict[Resolution, FiniteSolver] = {}
-        self._rough: Resolution | None = None
         self._stiffening: set[Resolution] = set()
-        self.most_steps = self._patience = 200_000 + 20 * len(self.experiment.sampling.times)
+        # A trial diffusivity that all but vanishes makes the solver crawl, where a sound one takes few steps.
+        patience = _ROUGH_STEPS if self.experiment.problem.scheme != self.experiment.scheme else 200_000
+        self.most_steps = self._patience = patience + 20 * len(self.experiment.sampling.times)
 
     @property
     def has_shocks(self) -> bool:
@@ -97,11 +98,10 @@ class Stepping(Forward):
             # Few of a graded grid's nodes lie among the sensors, and their smearing would pass for the diffusion.
             resolution = robust((4 * counts[0],))
         self.fine[which], self.coarse[which], self._chosen_at[which] = resolution, resolution, np.nan
-        self._rough = resolution
         # A scheme that the user chose may need far more steps than the one that suits the equation.
-        self.most_steps = _ROUGH_STEPS * (10 if problem.scheme else 1) + 3 * len(sampling.times)
+        self.most_steps = _ROUGH_STEPS * (10 if self.experiment.scheme else 1) + 3 * len(sampling.times)
 
-    def use_grid_for(self, unknowns: np.ndarray, which: np.ndarray, tolerance: float) -> None:
+    def use_grid_for(self, unknowns: np.ndarray, which: np.ndarray, tolerance: float, is_final: bool) -> None:
         problem, sampling = self.experiment.problem, self.experiment.sampling
         loose = _JACOBIAN_TOLERANCE / (5 if self.experiment.is_clean else 1)
         fine: Sequence[Resolution]
@@ -112,10 +112,9 @@ class Stepping(Forward):
             fine = [problem.choose(grid.counts, parameters, start, sampling.times, tolerance, survey)] * len(which)
             coarse, self.most_steps = fine, self._patience
         else:
-            # No grid resolves a shock, and a guess is not worth a fine one. A fit repeats its solves many times.
-            is_guess = all(own is None or own is self._rough for own in self.fine[which])
+            # No grid resolves a shock, and a fit repeats its solves many times.
             solved = self.converge(
-                unknowns, which, tolerance, effort=0.05 if is_guess or problem.system.highest_order < 2 else 0.5
+                unknowns, which, tolerance, effort=0.5 if is_final and problem.system.highest_order > 1 else 0.05
             )
             fine, coarse = solved.first_within(tolerance), _for_derivatives(solved, max(loose, tolerance))
             # The steps are those of the finest grid, and a coarser one may take far more of a cheaper kind.
@@ -296,7 +295,9 @@ def _for_derivatives(solved: Solved, tolerance: float) -> list[Resolution]:
     counts, steps = solved.resolution.counts, solved.solution.steps.max()
 
     def work(resolution: Resolution) -> float:
-        return math.prod(resolution.counts) * steps * max(resolution.counts) / max(counts)
+        return (
+            math.prod(resolution.counts) * steps * max(resolution.counts) / max(counts) * (1 + 9 * resolution.is_banded)
+        )
 
     chosen = solved.first_within(tolerance)
     while tolerance < _LOOSEST and max(map(work, set(chosen))) > _JACOBIAN_WORK:

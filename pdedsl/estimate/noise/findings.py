@@ -14,11 +14,14 @@ from scipy import special
 
 from pdedsl.estimate.noise.filters import Filter
 from pdedsl.estimate.noise.likelihood import CLIPPING, NoiseModel, Solved, fit_kinds
-from pdedsl.estimate.noise.selection import ENOUGH, FALSE_ALARM
+from pdedsl.estimate.noise.selection import ENOUGH
 from pdedsl.estimate.noise.spectra import SMOOTHNESS
 
 # Correlation is the instrument's where it is this many times shorter than the signal's own scale.
 _SHORTER = 5.0
+_FEWEST_LEFT = 10
+# The chance that noise is taken for an error of the equation.
+_CRYING_WOLF = 1e-3
 
 
 @dataclass(frozen=True)
@@ -54,9 +57,10 @@ class Noise:
         return arrays
 
 
-def findings(solved: Solved, samples: np.ndarray, constants: list[int]) -> Noise:
+def findings(solved: Solved, samples: np.ndarray, constants: list[int], has_functions: bool) -> Noise:
     model, arrangement = solved.model, solved.channel.arrangement
     errors = [kind for kind in model.spectrum if not _is_instruments(solved, kind)]
+    errors = errors if errors and _is_beyond_doubt(solved, errors) else []
     trend = _trend_of_gains(solved) if model.gain else 0.0
     doubted = {"offsets"} if arrangement.sensors < ENOUGH else set[str]()
     doubted = (doubted | ({"gains"} if arrangement.frames < ENOUGH else set())) & model.kinds
@@ -79,11 +83,30 @@ def findings(solved: Solved, samples: np.ndarray, constants: list[int]) -> Noise
     noise = replace(_as_noise(plain, samples, []), model=model, words=whole.words, freedom=whole.freedom)
     noise = replace(noise, pattern=float(np.sqrt(np.mean(pattern**2))), strain=strain)
     noise = replace(noise, excess=_excess(solved, plain, errors, max(0.0, 1 - strain / plain.count)))
+    if errors and has_functions:
+        noise = _with_fewer_samples(noise, plain, _inflation(solved, plain))
     if errors or trend:
         return replace(noise, other=other, freedom=math.inf)
     return replace(
         noise, other=other, doubted="an offset for each sensor" if "offsets" in doubted else "a gain for each frame"
     )
+
+
+def _inflation(solved: Solved, plain: Solved) -> float:
+    """How many samples of the plain fit's residual count as one, for what that fit determines."""
+    spectrum, cosines = solved.channel.spectra.total(solved.model.spectrum), solved.filter.to_cosines(plain.white[:-1])
+    leverage = np.einsum("im,im->m", plain.covariance @ cosines, cosines) + 1e-300
+    return float(
+        np.clip(np.average(spectrum, weights=leverage) / spectrum.mean(), 1, max(1, plain.count / _FEWEST_LEFT))
+    )
+
+
+def _with_fewer_samples(noise: Noise, plain: Solved, inflation: float) -> Noise:
+    """Were every sample to count in full, the evidence would bend an unknown function to follow the equation's error."""
+    assert noise.excess is not None
+    count = plain.fitted + (plain.count - plain.fitted) / inflation
+    scaled = replace(noise, count=count, variance=noise.variance * inflation, strain=noise.strain / inflation)
+    return replace(scaled, excess=np.zeros_like(noise.excess))
 
 
 def _as_noise(solved: Solved, samples: np.ndarray, errors: list[str]) -> Noise:
@@ -117,6 +140,13 @@ def _is_instruments(solved: Solved, kind: str) -> bool:
     return bool(own / variance > _SHORTER**2 * roughness)
 
 
+def _is_beyond_doubt(solved: Solved, errors: list[str]) -> bool:
+    """A weaker hint of an error only widens the intervals, as noise does."""
+    parameters = sum(len(solved.model.spectrum[kind]) for kind in errors)
+    gain = fit_kinds(solved, solved.model.kinds - set(errors)).deviance - solved.deviance
+    return bool(gain > special.chdtri(parameters, 2 * _CRYING_WOLF))
+
+
 def _trend_of_gains(solved: Solved) -> float:
     """The share of the gains' variance that runs on from frame to frame, where that is more than chance."""
     gains, power = solved.frame_gains()
@@ -124,7 +154,7 @@ def _trend_of_gains(solved: Solved) -> float:
     correlation = gains[1:] @ gains[:-1] / (gains @ gains)
     return (
         float(correlation)
-        if (correlation + 1 / len(gains)) * math.sqrt(len(gains)) > -special.ndtri(FALSE_ALARM)
+        if (correlation + 1 / len(gains)) * math.sqrt(len(gains)) > -special.ndtri(_CRYING_WOLF)
         else 0.0
     )
 

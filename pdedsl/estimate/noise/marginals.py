@@ -14,8 +14,6 @@ _FLOORS = np.geomspace(1e-3, 1, 13)
 # Outliers are spread evenly over this many powers of e. One sample in a hundred is expected to be one, until the data
 # show more, and no more than a quarter can be.
 _OUTLIER_RANGE, _OUTLIER_ODDS, _MOST_OUTLIERS = 7.0, (0.5, 50.0), 0.25
-# So many equal readings at one end of the range hint at clipping.
-FEWEST_CLIPPED = 3
 
 
 def resolution_of(values: np.ndarray) -> float:

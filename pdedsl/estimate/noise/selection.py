@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
+from pdedsl.estimate.model.measurements import FEWEST_CLIPPED
 from pdedsl.estimate.noise import marginals
 from pdedsl.estimate.noise.likelihood import CLIPPING, Channel, NoiseModel, Solved, fit_kinds
 from pdedsl.estimate.noise.screening import chances
@@ -81,7 +82,7 @@ def _candidates(solved: Solved) -> list[str]:
     if "level" in kinds:
         wanted.add("counts")
     for kind, way in CLIPPING.items():
-        if marginals.FEWEST_CLIPPED <= np.count_nonzero(channel.is_at(way)) < len(channel.values) - ENOUGH:
+        if FEWEST_CLIPPED <= np.count_nonzero(channel.is_at(way)) < len(channel.values) - ENOUGH:
             wanted.add(kind)
     has_series, has_profiles = arrangement.frames >= ENOUGH, max(arrangement.shape[1:]) >= ENOUGH
     is_possible = {

@@ -15,7 +15,8 @@ from pdedsl.estimate.optimise.priors import Prior
 NEGLIGIBLE = 0.04
 # Constants that trade off exactly would otherwise drift along that line on the Jacobian's rounding.
 _DRAG = 1e-9
-_BOX_TURNS = 12
+_BOX_TURNS = _DAMPINGS = 12
+_STAGES = 5
 
 
 class Objective(Protocol):
@@ -104,17 +105,21 @@ def minimise(
     prior, sharing, count = objective.prior, objective.prior.sharing, len(optimum.unknowns)
     held = np.broadcast_to(prior.held if held is None else held | prior.held, optimum.unknowns.shape)
     active, damping, gained = optimum.usable(prior, rows), np.zeros(count), np.zeros(count)
-    last_gain = np.zeros(count)
+    last_gain, failed_length = np.zeros(count), np.full(count, np.inf)
     optimum.converged[rows], is_blocked = False, np.zeros(count, bool)
     for iteration in range(iterations):
         if not len(active):
             break
         here, normal, variance = optimum.unknowns[active], optimum.normal[active], objective.variance[active]
-        steps, before = (
-            _Steps(objective, here, normal, active, damping[active]),
-            cost(objective, here, normal.squares, active),
-        )
-        step, there = steps.within_limits(np.arange(len(active)), held[active], by_factors=False)
+        before = cost(objective, here, normal.squares, active)
+        for _ in range(_DAMPINGS):
+            steps = _Steps(objective, here, normal, active, damping[active])
+            step, there = steps.within_limits(np.arange(len(active)), held[active], by_factors=False)
+            # A step that is much like the one that just failed is not worth a solve.
+            length = sharing.total((step[:, : len(prior.heads)] ** 2 / steps.sizes**2).sum(axis=1))
+            if not (is_alike := length > failed_length[active] / 3).any():
+                break
+            damping[active[is_alike]] *= 5
         predicted = normal.after(step)
         # Gains count in units of the residual that is left, whatever noise level was assumed.
         left = np.maximum(normal.squares / objective.counts[active].clip(1), objective.resolution[active])
@@ -153,14 +158,26 @@ def minimise(
         # A value that runs off to infinity gains ever less, whatever the linearised model promises.
         gain = np.where(better, unit * (before - np.minimum(after, before)), 0)
         done |= better & (gain < np.minimum(negligible, last_gain[active] / 2)) & (damping[active] < 1e-2)
-        last_gain[active] = gain
+        last_gain[active], failed_length[active] = gain, np.where(better, np.inf, length)
         eased = damping[active] / 10 * (damping[active] > 1e-8)
-        damping[active] = np.where(better, eased, np.maximum(20 * damping[active], 1e-6))
+        damping[active] = np.where(better, eased, np.maximum(5 * damping[active], 1e-6))
         # The solver's own error can leave a promised gain out of reach; that matters only if the gain is large.
         stalled = ~done & ~better & (promised < 1)
         optimum.converged[active] = done | ((promised < 1) & ~is_blocked[active])
         active = active[~done & ~stalled & (damping[active] < 1e9)]
     return gained[rows]
+
+
+def minimise_from_afar(objective: Objective, optimum: Optimum, iterations: int) -> None:
+    """All rows, roughly. Where there are functions, in stages that each take the misfit as noise."""
+    noise, stages = objective.variance, _STAGES if objective.prior.functions else 1
+    rows = np.arange(len(noise))
+    for _ in range(stages):
+        if objective.prior.functions:
+            take_misfit_as_noise(objective, optimum, noise)
+        gained = minimise(objective, optimum, rows, iterations // stages, negligible=1.0)
+        if not len(rows := rows[gained > 1]):
+            break
 
 
 class _Steps:
@@ -179,6 +196,15 @@ class _Steps:
             excess = normal.squares / objective.variance[rows] / objective.counts[rows].clip(1)
             belief[0][:] *= (np.maximum(1, excess.min(axis=1)) * (1 + damping))[:, None, None]
         self.matrix, self.gradient = matrix + belief[0], gradient + belief[1]
+
+    @property
+    def sizes(self) -> np.ndarray:
+        heads = self.prior.heads
+        values, is_factor = (
+            self.here[:, : len(heads)],
+            self.prior.is_logged[self.rows, : len(heads)] | heads.moves_by_factors,
+        )
+        return np.where(is_factor, abs(values) + 1e-6 * heads.size, heads.magnitudes(values))
 
     def is_cut(self, step: np.ndarray) -> np.ndarray:
         heads = self.prior.heads
@@ -204,10 +230,33 @@ class _Steps:
         low[:, :count], high[:, :count] = (
             self._limit(values, bound, is_factor, longest or self.longest) for bound in (heads.lower, heads.upper)
         )
+        is_reciprocal = heads.is_divisor & ~heads.in_function & (values != 0)
+        if is_reciprocal.any():
+            is_factor &= ~is_reciprocal
+            limits = self._reciprocal_limits(values, diagonal(matrix)[:, :count], longest or self.longest)
+            for ends, limit in zip((low, high), limits, strict=True):
+                ends[:, :count][is_reciprocal] = limit[is_reciprocal]
         step = _in_box(sharing, matrix, gradient, low, high, held)
         there = self.here[some] + step
         there[:, :count][is_factor] = values[is_factor] * np.exp(step[:, :count][is_factor] / values[is_factor])
+        there[:, :count][is_reciprocal] = values[is_reciprocal] ** 2 / (values - step[:, :count])[is_reciprocal]
         return step, heads.clipped(there)
+
+    @np.errstate(all="ignore")
+    def _reciprocal_limits(self, values: np.ndarray, information: np.ndarray, longest: float) -> np.ndarray:
+        """A divisor steps in its reciprocal, in which the equation is linear, and so may pass through infinity.
+
+        One that has a bound stops short of that, once its term is too small for the data to see.
+        """
+        heads = self.prior.heads
+        stride = longest * np.maximum(abs(values), values**2 / heads.size)
+        low, high = (values - values**2 / bound for bound in (heads.lower, heads.upper))
+        low, high = np.where(heads.lower * values > 0, low, -np.inf), np.where(heads.upper * values > 0, high, np.inf)
+        outward = 0.9 * values * (values**2 * information > NEGLIGIBLE)
+        is_free = np.isinf(heads.lower) & np.isinf(heads.upper)
+        low = np.where(is_free, -np.inf, np.where(values < 0, np.maximum(low, outward), low))
+        high = np.where(is_free, np.inf, np.where(values > 0, np.minimum(high, outward), high))
+        return np.clip([low, high], -stride, stride)
 
     @np.errstate(all="ignore")
     def _limit(self, values: np.ndarray, bound: np.ndarray, is_factor: np.ndarray, longest: float) -> np.ndarray:

@@ -47,6 +47,10 @@ class Prior:
     precision: np.ndarray
     cautious: np.ndarray
     is_logged: np.ndarray
+    # A slope of the cost, where it was measured, and over what distance it levels off. See `volume`.
+    tilt: np.ndarray
+    tilted_at: np.ndarray
+    tilt_reach: np.ndarray
 
     @classmethod
     def of(
@@ -70,8 +74,15 @@ class Prior:
         for part, block in blocks:
             held[part] = block.is_held
             diagonal(precision)[:, part] = _first_deviation(block) ** -2.0
-        prior = cls(heads, population, functions, blocks, sharing, held, mean, fixed, precision, precision, is_logged)
-        prior.cautious = precision.copy()
+        by_row = (
+            precision,
+            precision.copy(),
+            is_logged,
+            np.zeros((rows, size)),
+            np.zeros((rows, size)),
+            np.ones((rows, size)),
+        )
+        prior = cls(heads, population, functions, blocks, sharing, held, mean, fixed, *by_row)
         prior.bend_moderately(np.tile(heads.size, (rows, 1)), np.arange(rows), by_factors=False)
         return prior
 
@@ -82,7 +93,7 @@ class Prior:
         )
 
     def bend_moderately(self, values: np.ndarray, rows: np.ndarray, by_factors: bool) -> None:
-        """Until the evidence is known, a function may bend by about its own size, or by a factor if it keeps its sign."""
+        """Until the evidence is known, a function may bend by about its size, or by a factor if it keeps its sign."""
         for part, counts in self.functions:
             modes, wavenumbers = function_modes(counts)
             is_logged = by_factors and bool(self.heads.is_scale[part.start])
@@ -100,18 +111,24 @@ class Prior:
         self.is_logged[rows, part] = is_logged[:, None]
 
     def copies(self, rows: np.ndarray) -> Prior:
-        return replace(
-            self, precision=self.precision[rows], cautious=self.cautious[rows], is_logged=self.is_logged[rows]
-        )
+        names = ("precision", "cautious", "is_logged", "tilt", "tilted_at", "tilt_reach")
+        return replace(self, **{name: getattr(self, name)[rows] for name in names})
 
     def _gap(self, unknowns: np.ndarray, rows: np.ndarray) -> np.ndarray:
         gap, is_logged = unknowns - self.mean, self.is_logged[rows]
         gap[is_logged] = np.log(abs(unknowns[is_logged]).clip(1e-150))
         return gap
 
+    def _along_tilt(self, unknowns: np.ndarray, rows: np.ndarray) -> np.ndarray | float:
+        return np.tanh((unknowns - self.tilted_at[rows]) / self.tilt_reach[rows]) if self.tilt.any() else 0.0
+
     def cost(self, unknowns: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Minus twice its logarithm."""
-        gap = self._gap(unknowns, rows)
+        tilted = (self.tilt[rows] * self.tilt_reach[rows] * self._along_tilt(unknowns, rows)).sum(axis=1)
+        return self.cost_of(np.ones(1), unknowns, rows) + tilted
+
+    def cost_of(self, chosen: np.ndarray, unknowns: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        gap = self._gap(unknowns, rows) * chosen
         return np.einsum("si,si->s", gap, times(self.precision[rows], gap))
 
     def equations(
@@ -122,6 +139,7 @@ class Prior:
         if without is not None:
             matrix[:, without, without] = self.fixed[without, without]
         gradient = -times(matrix, self._gap(unknowns, rows))
+        gradient -= self.tilt[rows] * (1 - self._along_tilt(unknowns, rows) ** 2) / 2
         if (is_logged := self.is_logged[rows]).any():
             slope = 1 / np.where(is_logged, unknowns + 1e-150, 1)
             return matrix * outer(slope), gradient * slope

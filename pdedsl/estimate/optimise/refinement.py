@@ -16,17 +16,18 @@ from pdedsl.estimate.model.heads import MOST_KNOTS
 from pdedsl.estimate.model.latents import Latents
 from pdedsl.estimate.model.measurements import SOLVER_LEVEL
 from pdedsl.estimate.normal import eliminate
-from pdedsl.estimate.optimise.gauss_newton import Optimum, minimise, take_misfit_as_noise
+from pdedsl.estimate.optimise.gauss_newton import Optimum, minimise, minimise_from_afar, take_misfit_as_noise
 from pdedsl.estimate.optimise.posterior import Posterior
 from pdedsl.estimate.optimise.priors import Population, function_modes
 from pdedsl.estimate.optimise.reweighing import reweigh
 from pdedsl.estimate.optimise.smoothness import maximise_evidence
+from pdedsl.estimate.optimise.volume import tilt_by_volume
 
 # By number of axes: the least error that a grid is asked for, as a share of the data's spread.
 _TIGHTEST = {1: 2e-5, 2: 1e-4, 3: 3e-4}
 # A change of the objective that gains less than this in chi-squared moves no unknown by its standard error.
 _SETTLED = 1.0
-_ROUNDS = 8
+_ROUNDS, _TILTS = 8, 3
 # The pattern, as a share of the data's spread, from which the equation misses their shape.
 MISFIT = 0.2
 # A function wants more modes where the roughest quarter of them hold this many degrees of freedom.
@@ -99,7 +100,9 @@ class Fit:
         prior, found = self.posterior.prior, []
         for part, counts in prior.functions:
             matters = self.determined[:, _roughest(part, function_modes(counts)[1])].sum(axis=1) > _UNRESOLVED
-            found.append((True, counts[0] < MOST_KNOTS[len(counts)], matters))
+            can_grow = counts[0] < MOST_KNOTS[len(counts)]
+            # A pattern hides from the evidence what more knots would gain.
+            found.append((True, can_grow, matters | (self.has_pattern & can_grow)))
         for part, block in prior.blocks:
             places = _roughest(part, block.wavenumbers)
             matters = self.determined[:, places].sum(axis=1) > _UNRESOLVED
@@ -155,7 +158,14 @@ def tolerance_for(posterior: Posterior, rows: np.ndarray) -> float:
     experiment, weight = posterior.experiment, posterior.weight[rows]
     information = np.einsum("skm,skm->sk", weight, weight) * experiment.spread[rows] ** 2 / posterior.variance[rows]
     share = 0.5 * np.median(information.sum(axis=1).clip(1) ** -0.5)
-    return float(np.clip(share, _TIGHTEST[len(experiment.system.axes)], SOLVER_LEVEL))
+    patterns = np.zeros(posterior.counts.shape)
+    for key, noise in posterior.noises.items():
+        patterns[key] = noise.pattern
+    # Nor need the solver be far better than the equation is.
+    error = np.median((patterns[rows] / experiment.spread[rows]).max(axis=1)) / 10
+    return float(
+        max(np.clip(share, _TIGHTEST[len(experiment.system.axes)], SOLVER_LEVEL), min(error, 10 * SOLVER_LEVEL))
+    )
 
 
 def refine(experiment: Experiment, guess: np.ndarray, population: Population | None, detail: Detail = Detail()) -> Fit:  # noqa: B008
@@ -166,15 +176,16 @@ def refine(experiment: Experiment, guess: np.ndarray, population: Population | N
     unknowns = guess if guess.shape[1] == latents.count else latents.around(guess[:, : len(experiment.heads)])
     posterior.prior.bend_moderately(unknowns, everyone, by_factors=True)
     progress.stage("refining")
-    if forward.has_shocks:
-        # On a fine grid the misfit is a staircase, with a step for each sample that a shock passes.
+    is_steep = bool(posterior.prior.functions and experiment.system.positive) and not experiment.declares_grid
+    # On a fine grid a shock makes the misfit a staircase, and a poor guess of a diffusivity makes each solve slow.
+    if forward.has_shocks or (is_steep and detail == Detail()):
         forward.use_rough_grid(unknowns, everyone)
         posterior.on_new_grids(everyone)
-        minimise(posterior, rough := Optimum.at(posterior, unknowns), everyone)
+        minimise_from_afar(posterior, rough := Optimum.at(posterior, unknowns), 40)
         unknowns = rough.unknowns
     # A rough guess may need a far finer grid than the answer does, so the first one is loose.
     forward.use_grid_for(
-        unknowns, everyone, max(tolerance_for(posterior, everyone), SOLVER_LEVEL / 3 * (len(everyone) < 4))
+        unknowns, everyone, max(tolerance_for(posterior, everyone), SOLVER_LEVEL / 3 * (len(everyone) < 4)), False
     )
     posterior.on_new_grids(everyone)
     optimum, stated = Optimum.at(posterior, unknowns), latents.weight()
@@ -184,27 +195,36 @@ def refine(experiment: Experiment, guess: np.ndarray, population: Population | N
         posterior, optimum, detail, np.full(stated.shape, np.nan), np.zeros(len(everyone)), np.zeros(stated.shape[:2]),
         np.zeros(unknowns.shape),
     )  # fmt: skip
-    asked = np.full(len(everyone), np.inf)
+    asked, was_weighed = np.full(len(everyone), np.inf), np.zeros(len(everyone), bool)
     pending, is_weighed = everyone, np.zeros(len(everyone), bool)
     for remaining in reversed(range(_ROUNDS)):
         if not len(pending := optimum.usable(posterior.prior, pending)):
             break
         progress.stage("refining")
-        gained = _settle(fit, pending)
+        # Such a function is left as smooth as it is until it is known how much of the misfit is noise.
+        is_early = is_steep and not was_weighed[pending].any() and remaining > 1
+        gained = (
+            minimise(posterior, optimum, pending) if is_early else _settle(fit, pending, was_weighed[pending].all())
+        )
         here = optimum.unknowns[pending]
         fit.predicted[pending] = posterior.predictions(here, pending)
         pending, here, gained = (
             array[~sharing.any(np.isnan(fit.predicted[pending, 0, 0]))] for array in (pending, here, gained)
         )
-        if not len(pending):
+        if not len(pending) or (was_weighed[pending].all() and _lacks_knots(fit, pending)):
             break
-        is_coarse = sharing.any(forward.has_outgrown_grid(here, pending)) & (remaining > 1)
+        is_outgrown = sharing.any(forward.has_outgrown_grid(here, pending)) & (remaining > 1)
+        is_outgrown &= not (is_steep and was_weighed[pending].all())
+        is_coarse = is_outgrown.copy()
         tolerance, weight = tolerance_for(posterior, pending), stated[pending]
+        is_waiting = np.zeros(len(pending), bool)
         if len(some := np.flatnonzero(~is_coarse)):
             trust = _measure_grid(fit, pending[some])
             weight[some] *= trust
             is_finer = (fit.grid_error[pending] > 2 * tolerance) & (1.5 * tolerance < asked[pending]) & (remaining > 1)
-            is_coarse |= is_finer
+            # The first choice of the noise tells how fine a grid is worth its cost.
+            is_coarse |= is_finer & (was_weighed[pending] | (fit.grid_error[pending] < 3 * SOLVER_LEVEL))
+            is_waiting = is_finer & ~is_coarse
         # The noise is chosen once the grid is right, and again for as long as that moves the fit.
         is_due = ~sharing.any(is_coarse) & (~is_weighed[pending] | (gained > _SETTLED)) & (remaining > 0)
         is_changed = np.zeros(len(pending), bool)
@@ -213,33 +233,50 @@ def refine(experiment: Experiment, guess: np.ndarray, population: Population | N
             is_changed[is_due], fit.pattern[rows] = reweigh(
                 posterior, optimum, rows, weight[is_due], fit.grid_error[rows]
             )
-            is_weighed[rows] = True
+            is_weighed[rows] = was_weighed[rows] = True
         if is_coarse.any():
             progress.stage("refining the grid")
-            forward.use_grid_for(here[is_coarse], pending[is_coarse], tolerance)
-            posterior.on_new_grids(pending[is_coarse])
-            asked[pending[is_coarse]], is_weighed[pending[is_coarse]] = tolerance, False
+            rows, is_final = pending[is_coarse], not is_outgrown.any()
+            forward.use_grid_for(here[is_coarse], rows, tolerance, is_final)
+            posterior.on_new_grids(rows)
+            asked[rows], is_weighed[rows] = tolerance if is_final else np.inf, False
         if len(changed := pending[is_coarse | is_changed]):
             optimum.linearise(posterior, changed)
-        pending = pending[sharing.any(is_coarse | is_changed)]
+        pending = pending[sharing.any(is_coarse | is_changed | is_waiting | is_early)]
     for key, noise in posterior.noises.items():
         fit.pattern[key] = noise.pattern
     fit.pattern[:] /= experiment.spread
     return fit
 
 
-def _settle(fit: Fit, rows: np.ndarray) -> np.ndarray:
+def _lacks_knots(fit: Fit, rows: np.ndarray) -> bool:
+    """Whether the data determine most of some function's roughest modes. The fit is then not worth finishing."""
+    growing = [(part, counts) for part, counts in fit.posterior.prior.functions if counts[0] < MOST_KNOTS[len(counts)]]
+    shares = [fit.determined[rows][:, _roughest(part, function_modes(n)[1])].mean(axis=1) for part, n in growing]
+    misfit = fit.optimum.normal.squares[rows] / fit.posterior.counts[rows].clip(1) / fit.experiment.spread[rows] ** 2
+    return bool(shares) and bool(((np.max(shares, axis=0) > 0.5) & (misfit.max(axis=1) > SOLVER_LEVEL**2)).all())
+
+
+def _settle(fit: Fit, rows: np.ndarray, knows_noise: bool) -> np.ndarray:
     """Alternates between the optimum and the evidence. Gives how much each row gained."""
     posterior, optimum, prior = fit.posterior, fit.optimum, fit.posterior.prior
     moves_all = prior.is_adaptive or prior.population is not None or posterior.counts.shape[1] > 1
     gained, pending = minimise(posterior, optimum, rows), np.arange(len(rows))
-    for _ in range(_ROUNDS):
+    before = np.full(len(rows), np.inf)
+    for turn in range(_ROUNDS):
         fit.determined[rows[pending]] = maximise_evidence(posterior, optimum, rows[pending])
         if not len(pending := pending[moves_all | prior.sharing.any(fit.determined[rows[pending]].any(axis=1))]):
             break
+        if knows_noise and _lacks_knots(fit, rows):
+            break
+        if turn < _TILTS:
+            tilt_by_volume(posterior, optimum, rows[pending], fit.determined[rows[pending]])
         more = minimise(posterior, optimum, rows[pending])
         gained[pending] += more
-        if not len(pending := pending[more > _SETTLED]):
+        # A nonlinear model's evidence can swing between two priors for ever, though neither fits clearly better.
+        goes_on = (more > _SETTLED) & ((more < before[pending] / 2) | (turn < 2))
+        before[pending] = np.minimum(more, before[pending])
+        if not len(pending := pending[goes_on]):
             break
     # The evidence takes the linearised step for granted. Where a fit could not take it, it has not settled.
     squares = optimum.normal.squares[rows]
@@ -256,7 +293,7 @@ def _measure_grid(fit: Fit, rows: np.ndarray) -> np.ndarray | float:
     doubt, spread = forward.doubt(unknowns, rows), experiment.spread[rows]
     noise = np.maximum(experiment.noise[rows], SOLVER_LEVEL * spread)[..., None]
     trust = 1.0 if doubt is None else 1 / np.sqrt(1 + doubt / noise**2)
-    errors = forward.grid_error(unknowns, rows, fit.predicted[rows]) * trust
+    errors = forward.grid_error(unknowns, rows, fit.predicted[rows]) * trust * experiment.weight[rows]
     shares = np.sqrt(np.einsum("skm,skm->sk", errors, errors) / errors.shape[2]) / spread
     fit.grid_error[rows] = np.nan_to_num(shares.max(axis=1), nan=1.0)
     return trust

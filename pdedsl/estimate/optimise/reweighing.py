@@ -9,7 +9,6 @@ from pdedsl.estimate.model.arrangement import Arrangement
 from pdedsl.estimate.model.measurements import SOLVER_LEVEL
 from pdedsl.estimate.noise.findings import Noise, findings
 from pdedsl.estimate.noise.likelihood import Channel
-from pdedsl.estimate.noise.marginals import FEWEST_CLIPPED
 from pdedsl.estimate.noise.screening import chances, neighbour_correlation
 from pdedsl.estimate.noise.selection import FALSE_ALARM, FEW_SAMPLES, select
 from pdedsl.estimate.optimise.gauss_newton import Optimum
@@ -52,7 +51,7 @@ def reweigh(
             own, present = (some, channel), weight[some, channel] > 0
             found = chances(experiment.arrangement, weighted[own], predicted[own] * present, counts[own], fitted[own])
             is_suspect[own] = (np.min(list(found.values()), axis=0) < alarm) | (counts[own] <= FEW_SAMPLES)
-            is_suspect[own] |= _has_ties(values[own], present)
+            is_suspect[own] |= experiment.is_tied[rows[some], channel].any(axis=1)
     is_suspect &= counts - fitted >= _LEAST_FREEDOM
 
     noises = dict[tuple[int, int], Noise]()
@@ -66,12 +65,6 @@ def reweigh(
     if is_changed.any():
         posterior.reweigh(rows[is_changed], weight[is_changed], noises)
     return is_changed, pattern
-
-
-def _has_ties(values: np.ndarray, present: np.ndarray) -> np.ndarray:
-    """For each row: whether several readings share its highest or its lowest value."""
-    ends = values.max(axis=1, initial=-np.inf, where=present), values.min(axis=1, initial=np.inf, where=present)
-    return np.any([np.count_nonzero((values == end[:, None]) & present, axis=1) >= FEWEST_CLIPPED for end in ends], 0)
 
 
 def _noise_of(
@@ -107,4 +100,6 @@ def _noise_of(
     )
     before = posterior.noises.get(key)
     solved = select(linear, before.model if before and np.array_equal(before.samples, samples) else None)
-    return findings(solved, samples, list(experiment.heads.constants.values())) if solved.model.kinds else None
+    if not solved.model.kinds:
+        return None
+    return findings(solved, samples, list(experiment.heads.constants.values()), bool(posterior.prior.functions))

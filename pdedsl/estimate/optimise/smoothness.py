@@ -63,8 +63,7 @@ def _follows_noise(prior: Prior, optimum: Optimum, rows: np.ndarray, block: Bloc
     Each follows the noise in a way that depends on the constants, and so adds about the square of their relative error.
     """
     places = np.flatnonzero(prior.heads.is_scale & ~prior.heads.in_function)
-    variances = optimum.variances[rows][:, places] * np.where(prior.heads.shared[places], prior.sharing.members, 1)
-    is_weak = len(block) * variances > _NOTICEABLE * optimum.unknowns[rows][:, places] ** 2
+    is_weak = len(block) * optimum.variances[rows][:, places] > _NOTICEABLE * optimum.unknowns[rows][:, places] ** 2
     return prior.sharing.any(is_weak.any(axis=1))
 
 
@@ -73,12 +72,16 @@ def _noise_variance(objective: Objective, optimum: Optimum, rows: np.ndarray) ->
     normal, counts, prior = optimum.normal[rows], objective.counts[rows], objective.prior
     variance = objective.variance[rows]
     data, belief = normal.weighed(variance), prior.equations(optimum.unknowns[rows], rows)
-    step, covariance = prior.sharing.solve(data[0] + belief[0], data[1] + belief[1], optimum.at_bounds(prior, rows))
+    matrix, gradient, at_bounds = data[0] + belief[0], data[1] + belief[1], optimum.at_bounds(prior, rows)
+    step, covariance = prior.sharing.solve(matrix, gradient)
+    if at_bounds.any():
+        step = prior.sharing.step(matrix, gradient, at_bounds)
     fitted = np.einsum("sij,skij->sk", covariance, normal.matrix) / variance
     optimum.freedom[rows] = counts - fitted
     optimum.variances[rows] = diagonal(covariance)
-    # Away from the optimum the sum of squares is a difference of large numbers.
-    squares = np.maximum(normal.after(step).squares, 1e-13 * normal.squares)
+    # Away from the optimum this is a difference of large numbers. And what a function's linearisation promises is
+    # believed only a little at a time.
+    squares = np.maximum(normal.after(step).squares, (0.25 if prior.functions else 1e-13) * normal.squares)
     freedom = optimum.freedom[rows].clip(0.5)
     # A stated deviation stands unless the residual is far too small for it.
     stated = objective.stated[rows] ** 2

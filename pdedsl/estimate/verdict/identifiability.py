@@ -32,7 +32,8 @@ def flat_outputs(heads: Heads, values: np.ndarray, errors: np.ndarray, covarianc
 
 def traded_off(heads: Heads, values: np.ndarray, reach: np.ndarray, covariance: np.ndarray) -> np.ndarray:
     """(row, output): constants whose interval has no end, or is left by a trade-off alone without a sign or size."""
-    is_endless = np.isinf(reach).all(axis=2)
+    # A negative divisor that may be infinite may as well be positive.
+    is_endless = np.isinf(reach).all(axis=2) | (np.isinf(reach[..., 0]) & heads.is_divisor & (values < 0))
     is_loose = (reach.max(axis=2) > abs(values)) & (reach.max(axis=2) > heads.size / _OPEN**2)
     is_loose &= np.where(values > 0, reach[..., 0], reach[..., 1]) >= abs(values)
     rows = np.flatnonzero((is_endless | is_loose).any(axis=1))

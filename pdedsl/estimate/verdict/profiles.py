@@ -39,7 +39,18 @@ def interval_ends(fit: Fit, rows: np.ndarray, uncertainty: Uncertainty, is_wante
         progress.stage("profiling the intervals")
         walk = _Walk(fit, rows, uncertainty, group, place, side)
         ends[walk.members, place[:, None], side[:, None]] = walk.ends()[:, None]
+    # Beside a bound the likelihood falls steeply, as its peak may lie beyond; that is no gain in precision.
+    is_near_bound = np.minimum(values[:, : len(heads)] - heads.lower, heads.upper - values[:, : len(heads)]) < widths / 4
+    ends = np.where(is_near_bound[..., None], np.maximum(ends, widths[..., None]), ends)
+    is_divisor = heads.is_divisor & ~heads.in_function
+    ends[:, is_divisor] = _from_reciprocal(ends[:, is_divisor], values[:, np.flatnonzero(is_divisor), None] * [-1, 1])
     return ends
+
+
+@np.errstate(all="ignore")
+def _from_reciprocal(distance: np.ndarray, outward: np.ndarray) -> np.ndarray:
+    """A divisor's interval is found in its reciprocal. `outward` is its value, negated on the side towards 0."""
+    return np.where(distance >= np.where(outward > 0, outward, np.inf), np.inf, distance / (1 - distance / outward))
 
 
 class _Walk:
@@ -66,18 +77,22 @@ class _Walk:
         self.limit = self.width**2 / variance
         self.slopes = uncertainty.laplace[self.members, place[:, None]] / variance[:, None, None]
         self.value = self.best[np.arange(len(place)), 0, place]
-        self.room = np.where(side, heads.upper[place] - self.value, self.value - heads.lower[place])
-        self.room = np.where(
-            heads.is_divisor[place] & (self.way * self.value < 0), np.minimum(self.room, abs(self.value)), self.room
-        )
+        bound, self.is_reciprocal = np.where(side, heads.upper[place], heads.lower[place]), heads.is_divisor[place]
+        with np.errstate(all="ignore"):
+            is_beyond = (bound * self.value <= 0) & (self.way * self.value < 0)
+            inverse = np.where(is_beyond, np.inf, abs(self.value - self.value**2 / bound))
+        self.room = np.where(self.is_reciprocal, inverse, abs(bound - self.value))
         self.held = np.broadcast_to((np.arange(self.best.shape[2]) == place[:, None])[:, None], self.best.shape)
 
-    def _moved(self, walks: np.ndarray, points: np.ndarray, by: np.ndarray) -> np.ndarray:
+    def _moved(self, walks: np.ndarray, points: np.ndarray, by: np.ndarray, distance: np.ndarray) -> np.ndarray:
         """(walk * member, unknown). Other outputs that keep their sign follow by factors, so that they do."""
         heads, step = self.fit.experiment.heads, self.slopes[walks] * (self.way[walks] * by)[:, None, None]
         follows = np.pad(heads.is_scale, (0, points.shape[2] - len(heads))) & ~self.held[walks] & (step * points < 0)
         step[follows] = points[follows] * np.expm1(step[follows] / points[follows])
-        return heads.clipped((points + step).reshape(-1, points.shape[2]))
+        points, way, value = points + step, self.way[walks], self.value[walks]
+        distance = np.where(self.is_reciprocal[walks], _from_reciprocal(distance, way * value), distance)
+        points[np.arange(len(walks)), :, self.place[walks]] = (value + way * distance)[:, None]
+        return heads.clipped(points.reshape(-1, points.shape[2]))
 
     def _ratios(self, walks: np.ndarray, rises: np.ndarray) -> np.ndarray:
         """1 at the end of an interval, and linear in the distance where the model is. A failed solve is beyond it."""
@@ -85,7 +100,7 @@ class _Walk:
 
     def ends(self) -> np.ndarray:
         walks, distance = np.arange(len(self.place)), np.minimum(self.width, 0.9 * self.room)
-        points, held = self._moved(walks, self.best, distance), self.held.reshape(-1, self.best.shape[2])
+        points, held = self._moved(walks, self.best, distance, distance), self.held.reshape(-1, self.best.shape[2])
         ratios = self._ratios(walks, rise(self.fit, self.rows.ravel(), points, held)[0])
         with np.errstate(all="ignore"):
             ends = distance / ratios
@@ -103,7 +118,9 @@ class _Walk:
         for _ in range(_PROBES):
             own, rows = walks[going], self.rows[walks[going]].ravel()
             posterior, everyone = fit.posterior.copies(rows), np.arange(len(rows))
-            optimum = Optimum.at(posterior, self._moved(own, points[going], distance[going] - inside[0, going]))
+            optimum = Optimum.at(
+                posterior, self._moved(own, points[going], distance[going] - inside[0, going], distance[going])
+            )
             held = self.held[own].reshape(-1, size)
             minimise(posterior, optimum, everyone, 8, held, negligible=_CLOSE * float(np.median(self.limit[own])))
             least = cost(posterior, fit.optimum.unknowns[rows], fit.optimum.normal.squares[rows], everyone)

@@ -21,7 +21,7 @@ from pdedsl.estimate.verdict.identifiability import (
     traded_off,
 )
 from pdedsl.estimate.verdict.profiles import interval_ends
-from pdedsl.estimate.verdict.uncertainty import marginal_shift, uncertainty_of
+from pdedsl.estimate.verdict.uncertainty import uncertainty_of
 
 Status = Literal[
     "ok", "approximate", "misfit", "unidentifiable", "out_of_range", "not_converged", "blew_up", "unchecked"
@@ -44,7 +44,6 @@ class Verdict:
     status: list[Status]
     notes: list[list[str]]
     undetermined: list[set[str]]
-    unknowns: np.ndarray
     covariance: np.ndarray
     # The standard errors that a 95% interval spans on each side.
     quantile: np.ndarray
@@ -61,7 +60,6 @@ def judge(fit: Fit, rows: np.ndarray | None = None) -> Verdict:
         [failure] * signals,
         [[f"{cause}; `pdedsl simulate` shows whether the equation has one"]] * signals,
         [set(heads.layout.slices)] * signals,
-        fit.optimum.unknowns.copy(),
         np.full((signals, size, size), np.nan),
         np.full(signals, np.nan),
         np.full((signals, len(heads), 2), np.nan),
@@ -75,18 +73,15 @@ def judge(fit: Fit, rows: np.ndarray | None = None) -> Verdict:
     is_scaled = scaled_together(heads, values, fit.equations_of_heads(rows)[0]) if prior.functions else is_open & False
     reach = interval_ends(fit, rows, uncertainty, ~(is_open | is_scaled) & (fit.is_settled[rows] & ~is_misfit)[:, None])
     is_open |= is_scaled | traded_off(heads, values, reach, laplace) & ~is_misfit[:, None]
-    shift = marginal_shift(fit, rows, uncertainty.laplace, is_open | is_misfit[:, None])
-    # The shift is known only roughly, so half of it counts as a standard error.
-    verdict.covariance[rows], verdict.quantile[rows] = uncertainty.covariance + outer(shift / 2), uncertainty.quantile
-    verdict.unknowns[rows] = heads.clipped(fit.optimum.unknowns[rows] + shift)
-    reach = np.hypot(reach, shift[:, : len(heads), None]) * [-1, 1]
-    verdict.intervals[rows] = verdict.unknowns[rows, : len(heads), None] + reach
-
+    verdict.covariance[rows], verdict.quantile[rows] = uncertainty.covariance, uncertainty.quantile
+    verdict.intervals[rows] = values[..., None] + reach * [-1, 1]
     _hold_other_answers(fit, rows, verdict)
 
     errors = np.sqrt(diagonal(laplace).clip(0))
     is_stuck = np.minimum(values - heads.lower, heads.upper - values) <= 0.05 * np.minimum(heads.size, errors)
     is_stuck &= fit.optimum.at_bounds(prior, rows)[:, : len(heads)]
+    allowed = np.maximum(_PULL * errors, uncertainty.errors[:, : len(heads)])
+    is_pulled = (is_stuck & ~heads.in_function & (abs(uncertainty.pull[:, : len(heads)]) > allowed)).any(axis=1)
     anchored, left_open, has_noise = (
         anchor_notes(heads),
         open_functions(heads),
@@ -115,11 +110,9 @@ def judge(fit: Fit, rows: np.ndarray | None = None) -> Verdict:
         elif exceeds[k]:
             verdict.status[row] = "approximate"
             notes.append("the residual is far larger than the stated standard deviations; the intervals follow it")
-        if is_stuck[k].any() and prior.sharing.members == 1 and fit.misfit[row] > SOLVER_LEVEL:
-            pull = abs(fit.equations_of_heads(np.array([row]))[1][0]) * diagonal(laplace)[k]
-            if (pull > _PULL * uncertainty.errors[k, : len(heads)])[is_stuck[k] & ~heads.in_function].any():
-                verdict.status[row] = "misfit"
-                notes.append("the data ask for a value well beyond the bound")
+        if is_pulled[k] and fit.misfit[row] > SOLVER_LEVEL:
+            verdict.status[row] = "misfit"
+            notes.append("the data ask for a value well beyond the bound")
         if is_coarse[k] or not fit.is_settled[row]:
             verdict.status[row] = "not_converged"
             notes.append(_UNRESOLVED if is_coarse[k] else "the fit did not settle")
@@ -148,7 +141,7 @@ def judge(fit: Fit, rows: np.ndarray | None = None) -> Verdict:
 
 def _hold_other_answers(fit: Fit, rows: np.ndarray, verdict: Verdict) -> None:
     """Where a fit kept plain weights, its intervals also hold the answer of the whole model of its residual."""
-    heads, sharing, others = fit.experiment.heads, fit.posterior.prior.sharing, np.zeros(verdict.unknowns.shape)
+    heads, sharing, others = fit.experiment.heads, fit.posterior.prior.sharing, np.zeros(fit.optimum.unknowns.shape)
     for (row, _), noise in fit.posterior.noises.items():
         others[row] += 0 if noise.other is None else noise.other
     if not others.any():
@@ -159,9 +152,13 @@ def _hold_other_answers(fit: Fit, rows: np.ndarray, verdict: Verdict) -> None:
     moves = others[:, None, : len(heads)].swapaxes(1, 2) * np.ones(2)
     ends, is_outward = verdict.intervals[rows], moves * [-1, 1] > 0
     # A value that keeps its sign comes down by a factor.
-    shrinks = is_outward & (heads.is_scale | heads.is_divisor)[:, None] & (moves * verdict.unknowns[rows, : len(heads), None] < 0)
+    shrinks = (
+        is_outward
+        & (heads.is_scale | heads.is_divisor)[:, None]
+        & (moves * fit.optimum.unknowns[rows, : len(heads), None] < 0)
+    )
     with np.errstate(all="ignore"):
-        factors = np.exp(moves / verdict.unknowns[rows, : len(heads), None])
+        factors = np.exp(moves / fit.optimum.unknowns[rows, : len(heads), None])
     verdict.intervals[rows] = np.where(shrinks, ends * factors, ends + moves * is_outward)
 
 
@@ -173,7 +170,7 @@ def _say_noise(fit: Fit, row: int, verdict: Verdict) -> None:
             notes.append(words.outlier_note(fit, row, channel, noise.outliers))
         if noise and noise.doubted:
             verdict.status[row] = "approximate"
-            notes.append(words.doubted_note(heads, verdict.unknowns[row], noise))
+            notes.append(words.doubted_note(heads, fit.optimum.unknowns[row], noise))
     if fit.experiment.sensor_offsets:
         notes.append(words.offset_note(fit, row))
 

@@ -7,15 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from pdedsl.estimate.normal import diagonal, log_determinant, outer
+from pdedsl.estimate.normal import diagonal, outer
 from pdedsl.estimate.optimise.priors import VAGUE
 from pdedsl.estimate.optimise.refinement import Fit
 
 # No interval claims more than this accuracy of the solution, relative to its spread.
 _LEAST_ERROR = 1e-7
 _Z = float(special.ndtri(0.975))
-# A bias under this many standard errors is not worth a Jacobian for each constant.
-_SLIGHT = 0.25
 
 
 @dataclass(frozen=True)
@@ -27,6 +25,8 @@ class Uncertainty:
     laplace: np.ndarray
     # The standard errors that a 95% interval spans on each side; NaN where the noise cannot be told.
     quantile: np.ndarray
+    # How far the unknowns would go on but for their bounds.
+    pull: np.ndarray
 
     @property
     def errors(self) -> np.ndarray:
@@ -67,7 +67,7 @@ def uncertainty_of(fit: Fit, rows: np.ndarray) -> Uncertainty:
     is_stated = (posterior.variance[rows] <= posterior.stated[rows] ** 2 * (1 + 1e-9)).all(axis=1)
     quantile = np.where(freedom < 0.5, np.nan, special.stdtrit(freedom.clip(1), 0.975))
     quantile[is_stated | np.isfinite(posterior.stated[rows]).all(axis=1) & (freedom < 3)] = _Z
-    return Uncertainty(covariance, laplace, quantile)
+    return Uncertainty(covariance, laplace, quantile, step)
 
 
 def strain_of(fit: Fit, rows: np.ndarray) -> np.ndarray:
@@ -95,56 +95,3 @@ def _from_held(fit: Fit, rows: np.ndarray, matrix: np.ndarray, laplace: np.ndarr
         shift[:, part] = np.eye(len(block)) * deviations
         added += shift @ shift.swapaxes(1, 2)
     return added
-
-
-def marginal_shift(fit: Fit, rows: np.ndarray, laplace: np.ndarray, is_open: np.ndarray) -> np.ndarray:
-    """From the joint optimum to where the constants are likeliest with the smooth functions integrated out.
-
-    The joint optimum favours constants under which those come out smooth, and more signals do not cure that. Laplace's
-    approximation adds the volume that the data leave to the functions, whose slope this measures.
-    """
-    posterior, prior, heads, sharing = (
-        fit.posterior,
-        fit.posterior.prior,
-        fit.experiment.heads,
-        fit.posterior.prior.sharing,
-    )
-    unknowns, is_smooth = fit.optimum.unknowns[rows], np.zeros(laplace.shape[1], bool)
-    for part in [part for part, _ in prior.functions] + [
-        part for part, block in prior.blocks if block.prior in ("flat", "smooth")
-    ]:
-        is_smooth[part] = fit.determined[rows, part].any()
-    shift, places = (
-        np.zeros(unknowns.shape),
-        [k for k in heads.constants.values() if heads.shared[k] or sharing.members == 1],
-    )
-    if not is_smooth.any() or not places:
-        return shift
-    errors, scales = np.sqrt(diagonal(laplace).clip(1e-300)), posterior.forward.scales(unknowns, rows)
-    modes = sharing.total(fit.determined[rows][:, is_smooth & (~sharing.shared | (sharing.members == 1))].sum(axis=1))
-    relative = (errors / scales)[:, places]
-    is_biased = (relative * modes[:, None] > 2 * _SLIGHT) & (relative < 1) & ~is_open[:, places]
-    if not len(some := np.flatnonzero(sharing.any(is_biased.any(axis=1)))):
-        return shift
-    is_free = ~prior.held & ~np.isin(np.arange(len(is_smooth)), list(heads.constants.values()))
-    is_free &= ~sharing.shared | (sharing.members == 1)
-    is_flat, others = is_free & ~is_smooth, posterior.copies(rows[some])
-
-    @np.errstate(all="ignore")
-    def volume(points: np.ndarray) -> np.ndarray:
-        everyone = np.arange(len(some))
-        matrix = others.linearise(points, everyone, near=0).weighed(others.variance)[0]
-        matrix = matrix + others.prior.equations(unknowns[some], everyone)[0]
-        whole, flat = (log_determinant(matrix[:, kept][:, :, kept]) for kept in (is_free, is_flat))
-        return sharing.total(whole - flat)
-
-    level, left = volume(unknowns[some]), laplace[some]
-    for place in places:
-        # Each move is one standard error, and independent of those before it.
-        move = left[:, place] / np.sqrt(left[:, place, place].clip(1e-300))[:, None]
-        left = left - outer(move)
-        share = np.minimum(1, 0.05 / (abs(move) / scales[some])[:, places].max(axis=1).clip(1e-300))
-        slope = (volume(heads.clipped(unknowns[some] + share[:, None] * move)) - level) / share
-        limit = 2 * np.sqrt(sharing.members)
-        shift[some] -= np.nan_to_num(slope / 2).clip(-limit, limit)[:, None] * move * ~is_open[some, place, None]
-    return shift
