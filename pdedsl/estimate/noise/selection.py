@@ -19,6 +19,8 @@ FALSE_ALARM = 0.01
 FEW_SAMPLES = 30
 # Sensors or frames below this number cannot show that they err independently.
 ENOUGH = 5
+# Where a smooth error is this share of the residual, the kind of the rest changes no weight and no interval.
+_DOMINANT = 0.95
 
 _SUGGESTED = {
     "time": ("time", "smooth"),
@@ -84,6 +86,10 @@ def _candidates(solved: Solved) -> list[str]:
     for kind, way in CLIPPING.items():
         if FEWEST_CLIPPED <= np.count_nonzero(channel.is_at(way)) < len(channel.values) - ENOUGH:
             wanted.add(kind)
+    if "smooth" in kinds:
+        spectrum = solved.model.spectrum
+        if channel.spectra.total(spectrum, ["smooth"]).sum() > _DOMINANT * channel.spectra.total(spectrum).sum():
+            wanted &= {"outliers", *CLIPPING}
     has_series, has_profiles = arrangement.frames >= ENOUGH, max(arrangement.shape[1:]) >= ENOUGH
     is_possible = {
         "time": has_series,

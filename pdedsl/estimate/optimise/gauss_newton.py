@@ -27,11 +27,14 @@ class Objective(Protocol):
     counts: np.ndarray
     # A deviation that the user stated, or NaN.
     stated: np.ndarray
-    # The least variance that the model's own error allows, and a change of the squares that is lost in that error.
+    # The least variance that the model's own error allows.
     least_variance: np.ndarray
-    resolution: np.ndarray
     # In multiples of an output's magnitude, or in powers of e.
     longest_step: float
+
+    @property
+    def resolution(self) -> np.ndarray:
+        """A change of the squares that is lost in the error of the solver or of the equation."""
 
     def squares(self, unknowns: np.ndarray, rows: np.ndarray) -> np.ndarray: ...
 

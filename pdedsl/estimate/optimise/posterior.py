@@ -41,13 +41,17 @@ class Posterior:
             self.weight *= ~is_doubted | (is_doubted.mean(axis=2, keepdims=True) > 0.5)
         self.variance = np.maximum(experiment.noise, SOLVER_LEVEL * experiment.spread) ** 2
         self.counts = self._counts(self.weight)
-        self.least_variance, self.resolution = np.zeros((2, *self.counts.shape))
+        self.least_variance, self.solver_error, self.equation_error = np.zeros((3, *self.counts.shape))
         self.forget()
 
     def _counts(self, weight: np.ndarray) -> np.ndarray:
         counts = 1.0 * np.count_nonzero(weight, axis=2)
         counts[:, self.experiment.floating] -= len(self.experiment.data.times)
         return (counts - len(self.experiment.data.points) * self.experiment.sensor_offsets).clip(0)
+
+    @property
+    def resolution(self) -> np.ndarray:
+        return np.maximum(self.solver_error, self.equation_error)
 
     def forget(self) -> None:
         """Frees what is kept of earlier solves: each row's last prediction and Jacobian, and where they were made."""
@@ -57,7 +61,17 @@ class Posterior:
     def copies(self, rows: np.ndarray) -> Posterior:
         """With these rows, which may repeat, so that several fits of one signal can run side by side."""
         other = copy.copy(self)
-        for name in ("signals", "weight", "target", "stated", "variance", "counts", "least_variance", "resolution"):
+        for name in (
+            "signals",
+            "weight",
+            "target",
+            "stated",
+            "variance",
+            "counts",
+            "least_variance",
+            "solver_error",
+            "equation_error",
+        ):
             setattr(other, name, getattr(self, name)[rows])
         other.prior, channels = self.prior.copies(rows), range(self.counts.shape[1])
         pairs = ((new, old, k) for new, old in enumerate(rows.tolist()) for k in channels) if self.noises else ()
@@ -69,11 +83,13 @@ class Posterior:
         signals = self.signals[rows]
         jitter = self.forward.rounding(signals)[:, None] * self.experiment.spread[signals]
         self._predicted_at[rows], self._linearised_at[rows], self.least_variance[rows] = np.nan, np.nan, jitter**2
-        self.resolution[rows] = self.counts[rows] * np.maximum(10 * jitter, 1e-6 * self.experiment.spread[signals]) ** 2
+        self.solver_error[rows] = (
+            self.counts[rows] * np.maximum(10 * jitter, 1e-6 * self.experiment.spread[signals]) ** 2
+        )
 
     def reweigh(self, rows: np.ndarray, weight: np.ndarray, noises: dict[tuple[int, int], Noise]) -> None:
         """These rows get `weight` and their own data, but for the channels in `noises`."""
-        self.weight[rows], self.counts[rows] = weight, self._counts(weight)
+        self.weight[rows], self.counts[rows], self.equation_error[rows] = weight, self._counts(weight), 0
         if self.noises or noises:
             self.target = self.target.copy() if self.target is self.experiment.values else self.target
             self.target[rows], replaced = self.experiment.values[self.signals[rows]], set(rows.tolist())
@@ -81,6 +97,7 @@ class Posterior:
         for key, noise in noises.items():
             self.weight[key], self.target[key] = noise.spread_out(self.weight.shape[2])
             self.counts[key], self.variance[key] = noise.count, noise.variance
+            self.equation_error[key] = noise.strain * noise.variance
 
     def predictions(self, unknowns: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """The last ones are kept, as an accepted step is asked for again."""

@@ -105,13 +105,14 @@ class Fit:
             found.append((True, can_grow, matters | (self.has_pattern & can_grow)))
         for part, block in prior.blocks:
             places = _roughest(part, block.wavenumbers)
+            squares = (self.optimum.unknowns[:, places] ** 2 / self.optimum.variances[:, places].clip(1e-300)).sum(
+                axis=1
+            )
             matters = self.determined[:, places].sum(axis=1) > _UNRESOLVED
-            if block.prior == "flat":
-                squares = self.optimum.unknowns[:, places] ** 2 / self.optimum.variances[:, places].clip(1e-300)
-                found.append(
-                    (False, block.can_grow, matters | (squares.sum(axis=1) > special.chdtri(len(places), _CHANCE)))
-                )
-            elif block.prior == "smooth" or block.can_grow:
+            matters |= (block.prior == "flat") & (squares > special.chdtri(len(places), _CHANCE))
+            # The next modes will explain less than these do, which must be a fair part of any pattern.
+            matters &= squares > (self.posterior.equation_error / self.posterior.variance).sum(axis=1) / 10
+            if block.prior in ("flat", "smooth") or block.can_grow:
                 found.append((False, block.can_grow, matters))
         if any(start.is_presumed for _, start in self.posterior.forward.latents.starts):
             found.append((False, True, self.has_pattern))

@@ -40,7 +40,9 @@ def interval_ends(fit: Fit, rows: np.ndarray, uncertainty: Uncertainty, is_wante
         walk = _Walk(fit, rows, uncertainty, group, place, side)
         ends[walk.members, place[:, None], side[:, None]] = walk.ends()[:, None]
     # Beside a bound the likelihood falls steeply, as its peak may lie beyond; that is no gain in precision.
-    is_near_bound = np.minimum(values[:, : len(heads)] - heads.lower, heads.upper - values[:, : len(heads)]) < widths / 4
+    is_near_bound = (
+        np.minimum(values[:, : len(heads)] - heads.lower, heads.upper - values[:, : len(heads)]) < widths / 4
+    )
     ends = np.where(is_near_bound[..., None], np.maximum(ends, widths[..., None]), ends)
     is_divisor = heads.is_divisor & ~heads.in_function
     ends[:, is_divisor] = _from_reciprocal(ends[:, is_divisor], values[:, np.flatnonzero(is_divisor), None] * [-1, 1])
