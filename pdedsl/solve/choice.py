@@ -12,7 +12,7 @@ import numpy as np
 import sympy as sp
 
 from pdedsl.errors import InputError
-from pdedsl.language.calculus import Diff, Jet, at_zero
+from pdedsl.language.calculus import TIME, Apply, Diff, Jet, at_zero
 from pdedsl.lowering.closures import is_mirror
 from pdedsl.lowering.poles import saturating_divisors
 from pdedsl.lowering.scheme import as_supplies
@@ -268,6 +268,12 @@ class Chooser:
                 f"the {self.scheme} scheme cannot be stable: no diffusion damps this equation's shortest waves"
             )
 
+    @cached_property
+    def _is_rough_in_space(self) -> bool:
+        """An input that jumps in time alone is no matter to the stencils, as steps land on its samples."""
+        calls = {call for formula in self.system.formulas for call in formula.atoms(Apply)}
+        return bool(self.rough - {call.function for call in calls if sp.Tuple(*call.arguments).free_symbols == {TIME}})
+
     def is_smooth(self) -> bool:
         """Whether order 4 is safe: no jumps or fronts, and no flux whose conservation rests on order 2."""
         system, coordinates = as_real(self.system), [axis.symbol for axis in self.system.axes]
@@ -277,7 +283,7 @@ class Chooser:
             # Near the pole of a factor such as 1/r, order 2 still conserves the flux, and order 4 is far off.
             poles = [p for p in state.rate.atoms(sp.Pow) if p.exp.is_negative and p.base in coordinates]
             if (
-                self.rough
+                self._is_rough_in_space
                 or state.balance
                 or roots
                 or poles
@@ -313,6 +319,9 @@ class Chooser:
         if resolution.upwind:
             # A front takes some steps to cross each cell, whatever the stepper.
             steps += min(frequency.max() * horizon, 2 * max(grid.counts))
+        elif not is_dissipative(self.system):
+            # So does a wave, for as long as it lasts: an implicit step may pass over only those that are not there.
+            steps += max(grid.counts) * frozen.transits(grid, horizon)
         reach = (self.system.highest_order + resolution.accuracy - 1) // 2 + resolution.upwind
         states = len(self.system.parts)
         band = states * (reach + 0.5) * grid.size / max(grid.counts) * (1 + any(axis.periodic for axis in grid.axes))

@@ -45,6 +45,8 @@ _MAGNIFY = {"explicit": 4e6, "chebyshev": 4e6}
 _WIDE, _TILED = 4096, 32_768
 # A Chebyshev stage on fewer nodes does not repay a thread.
 _STRIP = 100_000
+# The steppers whose length stability may limit, and for how many steps a rejection is taken as a sign of that.
+_DAMPED_STEPS = {"explicit": 40, "exponential": 40}
 _WANTED = np.zeros(1, np.int8)
 # Nodes along each axis that interpolate a spectral solution, by number of axes.
 _SPECTRAL_WIDTH = {1: 12, 2: 8, 3: 6}
@@ -246,8 +248,17 @@ class FiniteSolver:
         # A method with a past stays stable only if its steps grow gently.
         growth, constrained = 2.0 if resolution.stepper == "bdf" else 5.0, self.system.is_constrained
         may_stall = resolution.stepper == "bdf" and any(state.balance for state in self.system.states)
+        is_timed, damped_steps = not self.system.autonomous, _DAMPED_STEPS.get(resolution.stepper, 0)
         control = Control(
-            resolution.tolerance, float(resolution.step), growth, most_steps, constrained, may_stall, magnify
+            resolution.tolerance,
+            float(resolution.step),
+            growth,
+            most_steps,
+            constrained,
+            may_stall,
+            magnify,
+            is_timed,
+            damped_steps,
         )
         if on_device := self._on_device(signals, group, 30 * len(job.times)):
             for block, part in on_device:

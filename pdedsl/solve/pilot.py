@@ -93,7 +93,8 @@ class Pilot(Chooser):
                             times,
                         )
                     )
-                    return values
+                    # The error is judged on the fields. A wave's rate is rough wherever its input has a corner.
+                    return values[:, self.system.field_parts]
             return None
 
         adapted = adaptation.from_solves(look, counts)
@@ -112,7 +113,8 @@ class Pilot(Chooser):
         gain *= len(self.system.axes)
         if self.scheme in ("exponential", "ftcs") or self.takes_euler_steps:
             gain = 10**12
-        return Adaptation(self.system.axes, spots, sampling.points, gain, self.system.highest_order == 2)
+        diffuses = any(c.row == c.column and sum(c.orders) == 2 for c in linearise(self.system))
+        return Adaptation(self.system.axes, spots, sampling.points, gain, self.system.highest_order == 2, diffuses)
 
     def _times(self, frames: np.ndarray) -> np.ndarray:
         """Some of the frames, and times between them, so that no place that a front passes is missed."""

@@ -104,6 +104,14 @@ class Frozen:
         turning += np.sqrt(coupled * coupled.swapaxes(0, 1)).sum(axis=1)
         return least, most, turning
 
+    def transits(self, grid: Grid, horizon: float) -> float:
+        """How often the longest wave crosses the domain before it dies away or the time is over."""
+        # On these cells the lowest phase is half a wave over the domain. A graded grid's values are its finest cell's.
+        cells = zip(grid.spacings, grid.counts, grid.widths, strict=True)
+        spacings = tuple(n * h * _PHASES[0] / np.pi * h / np.min(widths) for h, n, widths in cells)
+        _, damping, frequency = (part[..., 0].max(axis=0) for part in self.spectrum(spacings))
+        return float((frequency / np.pi * horizon / (1 + damping * horizon / 2)).max())
+
     def euler_step(self, spacings: tuple[float, ...], horizon: float) -> np.ndarray:
         """The longest FTCS step under which no wave grows by more than e^0.5 of its own accord over the horizon."""
         least, most, turning = self.spectrum(spacings)

@@ -36,7 +36,8 @@ class Adapted:
 @dataclass(frozen=True)
 class Adaptation:
     """`points` are where the solution will be read. An axis stays even unless grading saves `least_gain` times the
-    nodes. `follows_curvature` is false for fronts that no grid would resolve.
+    nodes. `follows_curvature` is false for fronts that no grid would resolve. Only where something
+    `diffuses` is a kink at a wall taken for a thinner layer: among waves, it is one too short for the grid to carry.
     """
 
     axes: tuple[Axis, ...]
@@ -44,6 +45,7 @@ class Adaptation:
     points: np.ndarray
     least_gain: float
     follows_curvature: bool = True
+    diffuses: bool = True
 
     def from_formulas(self) -> Adapted:
         gradings = [self._grading(k, self._sensors(k)) for k in range(len(self.axes))]
@@ -108,7 +110,8 @@ class Adaptation:
         lengths = np.minimum(lengths, np.minimum(np.append(lengths[1:], np.inf), np.append(np.inf, lengths[:-1])))
         logs = np.log(np.pad(lengths, 2, "edge"))
         lengths = np.exp(np.convolve(logs, [0.25, 0.5, 0.25], "valid"))
-        lengths[[0, -1]] /= np.where(hides, 8, 1)
+        if self.diffuses:
+            lengths[[0, -1]] /= np.where(hides, 8, 1)
         return np.array([line, lengths])[:, self._near(k, line)]
 
     def _near(self, k: int, line: np.ndarray) -> np.ndarray:

@@ -25,6 +25,10 @@ from pdedsl.solve.time.errors import is_bounded, measure, worst
 from pdedsl.solve.time.job import BLEW_UP, OK, STEP_LIMIT, Events, Job, enter, leave, record
 
 _MOST_SETTLING = 40
+# The steps after the start or a jump in which the state's range and the step's length are still being found.
+_YOUNG = 20
+# The share of a time's own size that rounding may move it by.
+_HAIR = 2e-15
 
 
 class Control(NamedTuple):
@@ -38,6 +42,10 @@ class Control(NamedTuple):
     may_stall: bool
     # Where lanes are small changes of the first one, the errors of their differences count this many times.
     magnify: float
+    # Whether the equations read the clock, and so feel its rounding.
+    is_timed: bool
+    # For how many steps after a rejection their length is under PI control.
+    damped_steps: int
 
 
 @shared
@@ -60,7 +68,7 @@ def _stretch(job: Job, signals: np.ndarray, now: float, frame: int) -> tuple[flo
 
     Steps keep a hair's breadth from a jump, so that no rounding puts a stage on its other side.
     """
-    hair = 2e-15 * max(abs(job.times[0]), abs(job.times[-1]))
+    hair = _HAIR * max(abs(job.times[0]), abs(job.times[-1]))
     jump, stop = _next_event(job.jumps, signals, now + hair), job.times[frame]
     event = min(jump, _next_event(job.landings, signals, now + hair))
     stop = event if event < stop - hair else stop
@@ -130,6 +138,8 @@ def march_adaptive(
         dt, steps, spent, kept = 1e-4 * horizon, np.int64(0), 0.0, np.int64(-8 * control.has_constraints)
         # The time and the steps since the start or the last jump.
         age, young, accepted, afresh = 0.0, 0, no, yes
+        # By how much the last accepted step could have been longer.
+        last_room, damped_until = np.inf, np.int64(0)
         for frame in range(len(job.times)):
             while (now < job.times[frame] or settling) and spent < control.most_steps and not job.abandoned[0]:
                 begin, end, stop, follows_jump = _stretch(job, signals, now, frame)
@@ -155,20 +165,39 @@ def march_adaptive(
                         measure(block, u, frame == 0, no)
                     # At steps too short ever to finish, it is rounding that is magnified, as on the foot of a tanh.
                     magnify = control.magnify if dt * control.most_steps > horizon else 1.0
-                    size, lane = worst(block, job, signals, new, error, magnify, length < 1e-7 * span)
-                    size /= control.tolerance
+                    blur, allowed = _HAIR * abs(step.t) * control.is_timed, control.tolerance
+                    waking = length < max(1e-7 * span, 100 * blur)
+                    size, lane = worst(block, job, signals, new, error, magnify, waking)
+                    if blur > allowed * length and not settling:
+                        # Rounding moves each stage by `blur`, so no step can err by less than the state changes in
+                        # that time. Where a ramp lifts a state from rest, that is far more than the tolerance.
+                        copy(new, error)
+                        add_scaled(-1.0, u, error)
+                        change = worst(block, job, signals, new, error, magnify, waking)[0]
+                        allowed += change * min(blur / length, 0.5) if change < np.inf else 0.0
+                        copy(block.zeros, error)
+                    size /= allowed
                     if settling:
                         settling = settling - 1 if 1e-3 < size < np.inf else 0
                         continue
                     accepted, afresh = size <= 1.0, no
-                    proposed = length * min(control.growth, max(0.1, 0.85 * (size + 1e-12) ** (-1.0 / power)))
+                    room = factor = 0.85 * (size + 1e-12) ** (-1.0 / power)
+                    if not accepted and young >= _YOUNG:
+                        damped_until = steps + control.damped_steps
+                    # At the edge of stability the error swings, and steps that follow it alone swing too. Gustafsson's
+                    # PI control heeds its trend as well. Elsewhere it would only take shorter steps.
+                    is_damped = accepted and steps < damped_until and max(room, last_room) < 2
+                    if is_damped:
+                        factor = room**0.3 * (room / last_room) ** 0.4
+                    last_room = room if accepted else last_room
+                    proposed = length * min(control.growth, max(0.1, factor))
                     # A step that stays the same lets a stepper keep its factors.
-                    if not accepted or proposed > 1.15 * dt or proposed < 0.9 * length:
+                    if not accepted or is_damped or proposed > 1.15 * dt or proposed < 0.9 * length:
                         dt = proposed
                     if accepted:
                         done, age = span if count == 1 else done + length, age + length
                         copy(new, u)
-                        if young < 20 or steps % 8 == 0 or length < 1e-6 * horizon:
+                        if young < _YOUNG or steps % 8 == 0 or length < 1e-6 * horizon:
                             close(block, u, begin + done)
                             measure(block, u, no, no)
                     if lane < 0:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pdedsl.codegen.jit import unshuffled
 from pdedsl.solve.time.band import Linear, differentiate, factorise, solve
 from pdedsl.solve.time.block import Block, Step, add_scaled, advance, copy, stepper
 
@@ -50,6 +51,13 @@ def workspace(linear: Linear) -> Rosenbrock:
     return Rosenbrock(linear, np.zeros((6, size)), np.zeros((3, size)), mass.ravel())
 
 
+@unshuffled
+def _later(t: float, by: float) -> tuple[float, float]:
+    """A later time, and how much later it is once rounded. Reordered, the sums would give back `by`."""
+    later = t + by
+    return later, later - t
+
+
 @stepper(Rosenbrock)
 def _attempt(
     work: Rosenbrock, block: Block, u: np.ndarray, new: np.ndarray, error: np.ndarray, step: Step
@@ -61,11 +69,11 @@ def _attempt(
         for lane in range(matrix.shape[2]):
             matrix[row, band.below, lane] += band.mass[row] / (_GAMMA * dt)
     factorise(work.linear, block)
-    later = t + max(1e-5 * dt, 4e-16 * abs(t))
+    later, elapsed = _later(t, max(1e-5 * dt, 4e-16 * abs(t)))
     advance(block, u, block.zeros, drift, 1.0, later)
     advance(block, u, block.zeros, rate, 1.0, t)
     for j in range(len(u)):
-        drift[j] = (drift[j] - rate[j]) * (dt / (later - t))
+        drift[j] = (drift[j] - rate[j]) * (dt / elapsed)
     for stage in range(6):
         copy(u, new)
         copy(block.zeros, carried)
