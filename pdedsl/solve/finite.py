@@ -176,7 +176,7 @@ class FiniteSolver:
         fixed = _aligned(lanes * (source.rows * self.grid.counts[-1] + source.volumes * self.live.shape[1]))
         grid = kernel_numbers(self.scheme, source, self.layout, self.grid, lanes)
         parameters, each = np.zeros((lanes, int(grid[1]))), (len(self.live), lanes)
-        scratch = (np.zeros(each), np.zeros((4, *each)), np.zeros((3, lanes)))
+        scratch = (np.zeros(each), np.zeros((4, *each)), np.zeros((4, lanes)))
         zeros = self._states(lanes, 1)[0]
         return Block(compile_kernels(source.text), grid, fixed, parameters, zeros, self.live, *scratch, abandoned)
 

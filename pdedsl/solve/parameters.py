@@ -49,7 +49,7 @@ class Layout:
     def unpack(self, parameters: np.ndarray, rank: int) -> dict[str, Any]:
         """Values for a NumPy function whose arrays are (signal, ...) with `rank` further axes."""
         return {
-            name: Spline(knots, np.ascontiguousarray(parameters[:, self.slices[name]]))
+            name: Spline(knots, np.ascontiguousarray(parameters[:, self.slices[name]]), 1 + rank)
             if knots
             else parameters[:, self.slices[name]].reshape(-1, *[1] * rank)
             for name, knots in self.knots.items()

@@ -79,6 +79,8 @@ class Spline:
 
     knots: tuple[Knots, ...]
     weights: np.ndarray
+    # The fewest axes of a result, so that q(t) at one time still has its signals along the first.
+    rank: int = 1
 
     def __call__(self, *arguments: np.ndarray, orders: tuple[int, ...] = ()) -> np.ndarray:
         orders = orders or (0,) * len(arguments)
@@ -91,7 +93,7 @@ class Spline:
         ):
             return self._on_many(arguments[0], orders[0])
         located = [knots.locate(at, order) for knots, at, order in zip(self.knots, arguments, orders, strict=True)]
-        rank = max(1, *map(np.ndim, arguments))
+        rank = max(self.rank, *map(np.ndim, arguments))
         index = np.arange(len(self.weights)).reshape(-1, *[1] * (rank - 1))
         for knots, (first, _) in zip(self.knots, located, strict=True):
             index = index * knots.count + first

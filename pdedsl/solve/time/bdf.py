@@ -188,6 +188,25 @@ def _stop_past_zero(new: np.ndarray, change: np.ndarray) -> bool:
 
 
 @helper
+def _beyond_rounding(work: Bdf, block: Block, change: np.ndarray, leading: float) -> float:
+    """The size of a change, without the nodes where the amount sets the state and is too coarse to show it.
+
+    So it is when a state rises from 0 and its amount, such as exp(u), does not.
+    """
+    band, left = work.linear.band, work.arrays[_SPARE]
+    (states, lanes), volume = block.scale.shape, block.live.shape[1]
+    copy(change, left)
+    for row in range(len(band.node)):
+        own = (1 + band.state[row]) * states * volume + band.node[row]
+        for lane in range(lanes):
+            j, capacity = band.node[row] * lanes + lane, abs(work.stored[1, own * lanes + lane])
+            exchange = abs(work.jacobian[(row * band.width + band.below) * lanes + lane]) / leading
+            if capacity > exchange and capacity * abs(change[j]) < _ROUNDING * abs(work.stored[0, j]):
+                left[j] = 0.0
+    return relative_size(block, left)
+
+
+@helper
 def _iterate(work: Bdf, block: Block, new: np.ndarray, step: Step, leading: float) -> bool:
     """Newton's method from `new`. Gives whether it converged."""
     change, amount, gain, t = work.arrays[_CHANGE], work.arrays[_AMOUNT], work.arrays[_GAIN], step.t + step.dt
@@ -229,7 +248,8 @@ def _iterate(work: Bdf, block: Block, new: np.ndarray, step: Step, leading: floa
             ratio if iteration else 0.5 if is_stale else min(0.5, 0.01 + 1.5 * work.memory[_RATIO])
         )
         left = max(size * min(1.0, ratio / max(1 - ratio, 0.01)), mismatch)
-        has_stalled = ratio > 0.5 and is_stale and max(size, mismatch) < 0.1 * work.tolerance
+        has_stalled = ratio > 0.5 and is_stale and mismatch < 0.1 * work.tolerance
+        has_stalled = has_stalled and _beyond_rounding(work, block, change, leading) < 0.1 * work.tolerance
         if left <= wanted or has_stalled or block.abandoned[0]:
             return True
         if is_stale and ratio > 0.9:
@@ -275,7 +295,9 @@ def _attempt(
     _predict(work, block, work.amounts, points, dt, predicted)
     factor = leading * dt / (dt + work.ages[points - 1])
     for j in range(len(new)):
-        error[j] = factor * (work.arrays[_AMOUNT, j] - predicted[j])
+        amount = work.arrays[_AMOUNT, j]
+        # No shorter step would remove the amount's own rounding.
+        error[j] = 0.0 if abs(amount - predicted[j]) < _ROUNDING * abs(amount) else factor * (amount - predicted[j])
     solve(work.linear, error, predicted)
     _times_capacity(work, block, work.memory[_FACTORED], predicted, error)
     solve(work.linear, error, error)

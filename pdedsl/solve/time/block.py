@@ -33,7 +33,7 @@ class Block(NamedTuple):
     # and that of the states that were kept.
     scale: np.ndarray
     seen: np.ndarray
-    # (3, lane)
+    # (4, lane)
     sums: np.ndarray
     # Raised when the caller has stopped waiting.
     abandoned: np.ndarray

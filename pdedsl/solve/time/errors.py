@@ -14,6 +14,8 @@ from pdedsl.solve.time.job import OK, Job
 FLOORS = (1e-4, 1e-6, 1e-8)
 # Multiples of the golden ratio hold every wave.
 JITTER = 0.6180339887
+# The share by which the lanes of a group are taken to differ.
+_CHANGE = 1e-6
 
 
 @operation
@@ -81,7 +83,10 @@ def worst(
     for state in range(states):
         for lane in range(lanes):
             sums[1, lane] = sums[2, lane] = 0.0
-        squares, sizes = sums[1], sums[2]
+            # A change to an input that rests at 0 is no millionth of the state but all of it, and needs no magnifying.
+            apart = abs(block.scale[state, lane] - block.scale[state, 0]) / (block.scale[state, lane] + 1e-300)
+            sums[3, lane] = max(1.0, magnify / max(1.0, apart / _CHANGE))
+        squares, sizes, factors = sums[1], sums[2], sums[3]
         if lanes == 1:
             at = state * block.live.shape[1]
             squares[0], sizes[0] = _squares(error[at:], block.live[state]), _squares(new[at:], block.live[state])
@@ -92,7 +97,7 @@ def worst(
                     errors, values = error[at:], new[at:]
                     first = errors[0] if magnify > 1.0 else 0.0
                     for lane in range(lanes):
-                        squares[lane] += (first + magnify * (errors[lane] - first)) ** 2
+                        squares[lane] += (first + factors[lane] * (errors[lane] - first)) ** 2
                         sizes[lane] += values[lane] * values[lane]
         for lane in range(lanes):
             # A state that starts at zero has no range yet; its size then stands in.
