@@ -7,7 +7,6 @@ the factors of the linear part.
 from __future__ import annotations
 
 import cmath
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -151,8 +150,7 @@ def _set_factors(work: Exponential, dt: float) -> None:
     for state in range(work.factors.shape[1]):
         for j in range(work.factors.shape[3] * (not work.steady.is_steady[state])):
             z = dt * complex(work.factors[_RATE, state, 0, j], work.factors[_RATE, state, 1, j])
-            half = cmath.exp(0.5 * z) if z.imag else complex(math.exp(0.5 * z.real))
-            size = z.real**2 + z.imag**2
+            half, size = cmath.exp(0.5 * z), z.real**2 + z.imag**2
             if size < 0.04:  # The formulas cancel near 0, so the series takes over.
                 third = 0j
                 for order in range(11, 2, -1):
