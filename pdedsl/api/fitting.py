@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from pdedsl.api.inputs import aligned, read_for, refuse_options, require, say, stream_for
+from pdedsl.api.inputs import aligned, read_for, read_options, refuse_options, refuse_std, require, say, stream_for
 from pdedsl.api.outputs import check_outputs, default_until, write_forecast, write_report
 from pdedsl.data.observations import Observations
 from pdedsl.data.read import Source
@@ -52,6 +52,7 @@ def fit(
     if loaded[0].steady and not loaded[0].unknowns:
         from pdedsl.api import steady
 
+        refuse_std("a steady family with no unknowns", loaded[0].field_names, read_options(data, reading))
         return steady.solve(loaded[0], stream_for(loaded[0], data, reading), output=output, report=report)
     prepare = _on_steady_grid if loaded[0].steady else aligned
     candidates = [prepare(entry, read_for(entry, data, reading)) for entry in loaded]

@@ -18,6 +18,7 @@ from pdedsl.estimate.guess.weak import WeakForm, has_weak_form, is_linear
 from pdedsl.estimate.guess.windows import split_if_chaotic
 from pdedsl.estimate.model.experiment import Experiment
 from pdedsl.estimate.model.heads import choose_knots
+from pdedsl.estimate.model.latents import Latents
 from pdedsl.estimate.normal import invert, times
 from pdedsl.estimate.optimise.priors import Population
 from pdedsl.estimate.optimise.refinement import MISFIT, Detail, Fit, refine
@@ -26,6 +27,8 @@ from pdedsl.estimate.optimise.refinement import MISFIT, Detail, Fit, refine
 _PATIENCE = 4
 # The chance that a signal from the training population is taken to contradict it.
 _UNUSUAL = 1e-3
+# The work on one signal, about half a minute's, that more modes must stay within.
+_MOST_WORK = 3e9
 
 
 def first_guess(experiment: Experiment, population: Population | None = None) -> np.ndarray | None:
@@ -87,7 +90,7 @@ class Driver:
         answers = answers_of(fit := refine(experiment, guess, self.population, detail))
         return self._richer(fit, answers, np.ones(len(answers), bool))
 
-    def _richer(self, fit: Fit, answers: list[Answer], may_grow: np.ndarray) -> list[Answer]:
+    def _richer(self, fit: Fit, answers: list[Answer], may_grow: np.ndarray, work: float = 0) -> list[Answer]:
         is_wanted = may_grow & fit.wants_more.any(axis=1)
         experiment, is_joint = fit.experiment, self._is_joint(fit.experiment)
         rows = np.flatnonzero(np.full(len(answers), is_wanted.mean() > 0.25) if is_joint else is_wanted)
@@ -100,6 +103,13 @@ class Driver:
             subset = replace(
                 subset, knots={**own, **{name: experiment.knots[name] for name in own if name in experiment.fixed}}
             )
+        # A Jacobian takes a solve for each unknown.
+        spent = fit.posterior.forward.work / len(experiment)
+        if (
+            work + spent * (1 + Latents(subset, detail.latents).count / max(1, fit.optimum.unknowns.shape[1]))
+            > _MOST_WORK
+        ):
+            return answers
         richer = refine(subset, _heads_of([answers[row] for row in rows], subset), self.population, detail)
         others = answers_of(richer)
         gains = np.array([-handicap(answers[row], other) for row, other in zip(rows, others, strict=True)])
@@ -108,7 +118,7 @@ class Driver:
         goes_on = richer.is_sound & (gains > -DECISIVE) & _constants_differ(fit, rows, richer)
         strain = np.array([other.strain for other in others])
         goes_on |= gains > DECISIVE + (strain.sum() if is_joint else strain)
-        others = self._richer(richer, others, goes_on)
+        others = self._richer(richer, others, goes_on, work + spent)
         for row, other, gain in zip(rows, others, gains, strict=True):
             answers[row] = other if gain > -DECISIVE else answers[row]
         return answers

@@ -17,6 +17,7 @@ import xarray as xr
 from pdedsl.errors import InputError
 from pdedsl.estimate.verdict.status import FAILURES, Status
 from pdedsl.language.source import did_you_mean
+from pdedsl.progress import log
 from pdedsl.results.formulas import short_formulas
 from pdedsl.results.lazy import Lazy
 from pdedsl.solve.space.splines import Spline
@@ -146,6 +147,12 @@ class Result(Tabular):
         constants = [name for name, entry in self.signals[0].coefficients.items() if isinstance(entry, Constant)]
         rows = [(s.label, s.status, *(s.coefficients[name].value for name in constants)) for s in self.signals]
         labels, status, *values = (("signal", np.array(column)) for column in zip(*rows, strict=True))
+        is_lost = np.any(
+            [np.isnan(array.values).reshape(len(array), -1).all(axis=1) for array in data.data_vars.values()], axis=0
+        )
+        if (is_lost := is_lost & np.isin(status[1], ("ok", "approximate"))).any():
+            log.warning("the solver gave no forecast for %d of %d signals", is_lost.sum(), len(is_lost))
+            status = ("signal", np.where(is_lost, "not_converged", status[1]))
         estimates = {f"{name}_estimate": column for name, column in zip(constants, values, strict=True)}
         named = {"signal_label": labels} if any(labels[1]) else {}
         return data.assign(estimates | {"signal_status": status} | named)

@@ -30,6 +30,8 @@ class Forward(ABC):
 
     def __init__(self, latents: Latents) -> None:
         self.latents, self.experiment = latents, latents.experiment
+        # Of all time steps so far, in explicit steps of one node.
+        self.work = 0.0
 
     @abstractmethod
     def use_rough_grid(self, unknowns: np.ndarray, which: np.ndarray) -> None:

@@ -200,6 +200,7 @@ class Stepping(Forward):
                 min(self.most_steps, _ROUGH_STEPS + 20 * len(sampling.times)) if has_second else self.most_steps
             )
             solution = solver.run(parameters, start, sampling, group, most_steps)
+            self.work += solution.steps.sum() * start[0].size * (1 if tried.stepper in ("ftcs", "explicit") else 5)
             if not has_second or (solution.status != STEP_LIMIT).all():
                 break
             self._stiffening.add(resolution)
@@ -274,17 +275,21 @@ class Stepping(Forward):
         sampling = Sampling(np.append([fitted[0]] * skip, times), points)
         require_memory(4 * len(which) * sampling.size, "the forecast")
         longer, horizon = copy.copy(self), max(1, (times[-1] - fitted[0]) / (fitted[-1] - fitted[0]))
-        longer.most_steps = longer._patience = int(min(limits.STEPS, 4 * horizon * self.most_steps + 10 * len(times)))
+        steps = 4 * horizon * max(self.most_steps, 10 * _ROUGH_STEPS) + 10 * len(times)
+        longer.most_steps = longer._patience = int(min(limits.STEPS, steps))
         shape = (len(which), -1, len(sampling.times), len(points))
-        values = longer.converge(unknowns, which, DEFAULT_TOLERANCE / 3, sampling).solution.values
+        solved = longer.converge(unknowns, which, DEFAULT_TOLERANCE / 3, sampling)
+        values = solved.solution.values
         if covariance is None:
             return values.reshape(shape)[:, :, skip:], None
         errors = np.empty(values.shape)
 
         def work(rows: slice) -> None:
             moves, factors = self.principal_moves(unknowns[rows], which[rows], covariance[rows])
-            squares = longer._effects(unknowns[rows], which[rows], moves, factors, sampling, SPREAD)
-            errors[rows] = np.sqrt(squares.sum(axis=1))
+            own = (unknowns[rows], which[rows], moves, factors, sampling, SPREAD)
+            squares = longer._effects(*own).sum(axis=1) if moves.size else 0.0
+            of_solver = np.nan_to_num(solved.error[rows, None, None]) * values[rows].std(axis=2, keepdims=True)
+            errors[rows] = np.sqrt(squares + of_solver**2)
 
         for_each(work, list(batches(len(which), errors[0].size * (2 + unknowns.shape[1] // 15))))
         return values.reshape(shape)[:, :, skip:], errors.reshape(shape)[:, :, skip:]

@@ -12,7 +12,7 @@ from pdedsl.estimate.normal import diagonal, invert, outer, times
 _POWERS = np.array([2.0, 4.0, 8.0, 16.0])
 _COARSE, _FINE = 10, 8
 # A variance this far below what the data could see of its mode is as good as none.
-_UNSEEN = 1e-4
+_UNSEEN = 1e-6
 # Candidates whose deviance is this far above the least have no say.
 _RULED_OUT = 10.0
 _NUMBERS = 4_000_000
@@ -68,7 +68,7 @@ class Evidence:
     def visible(self, variances: np.ndarray) -> np.ndarray:
         """With a floor that changes nothing, and keeps the sums free of cancellation."""
         floor = _UNSEEN / diagonal(self.matrix)[:, None]
-        return np.maximum(variances, np.minimum(floor, 1e-12 * variances.max(axis=2, keepdims=True) + _UNSEEN * floor))
+        return np.maximum(variances, np.minimum(floor, variances.max(axis=1, keepdims=True)))
 
     def among(self, variances: np.ndarray, weights: np.ndarray | float = 1.0) -> Choice:
         """Averages over candidates (row, candidate, mode) with these prior weights."""

@@ -224,7 +224,9 @@ def refine(experiment: Experiment, guess: np.ndarray, population: Population | N
             weight[some] *= trust
             is_finer = (fit.grid_error[pending] > 2 * tolerance) & (1.5 * tolerance < asked[pending]) & (remaining > 1)
             # The first choice of the noise tells how fine a grid is worth its cost.
-            is_coarse |= is_finer & (was_weighed[pending] | (fit.grid_error[pending] < 3 * SOLVER_LEVEL))
+            is_coarse |= is_finer & (
+                was_weighed[pending] | ((fit.grid_error[pending] < 3 * SOLVER_LEVEL) & (not is_steep))
+            )
             is_waiting = is_finer & ~is_coarse
         # The noise is chosen once the grid is right, and again for as long as that moves the fit.
         is_due = ~sharing.any(is_coarse) & (~is_weighed[pending] | (gained > _SETTLED)) & (remaining > 0)
@@ -295,6 +297,8 @@ def _measure_grid(fit: Fit, rows: np.ndarray) -> np.ndarray | float:
     noise = np.maximum(experiment.noise[rows], SOLVER_LEVEL * spread)[..., None]
     trust = 1.0 if doubt is None else 1 / np.sqrt(1 + doubt / noise**2)
     errors = forward.grid_error(unknowns, rows, fit.predicted[rows]) * trust * experiment.weight[rows]
-    shares = np.sqrt(np.einsum("skm,skm->sk", errors, errors) / errors.shape[2]) / spread
+    shares = np.sqrt(np.einsum("skm,skm->sk", errors, errors) / errors.shape[2]) / np.fmax(
+        spread, fit.predicted[rows].std(axis=2)
+    )
     fit.grid_error[rows] = np.nan_to_num(shares.max(axis=1), nan=1.0)
     return trust
