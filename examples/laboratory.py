@@ -1,6 +1,6 @@
 """A diffusivity from one CSV file: five thermocouples in a bar whose end is heated and cooled in turn.
 
-bar.csv is made up from the closed-form thermal wave with D = 35 mm²/s, plus sensor offsets and noise.
+bar.csv is synthetic: the closed-form thermal wave with D = 35 mm²/s, plus sensor offsets and noise.
 """
 
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Notes go to the `pdedsl` logger. Progress is a bar on a terminal or in a notebook, and otherwise a note now and then."""
+"""Notes go to the `pdedsl` logger. Progress is a bar in a terminal or notebook, and otherwise a periodic note."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""Time stepping, steady solves and made-up data."""
+"""Time stepping and steady solves."""

@@ -65,7 +65,8 @@ class Forward(ABC):
 
     @abstractmethod
     def forecast(
-        self, unknowns: np.ndarray, which: np.ndarray, times: np.ndarray, points: np.ndarray, covariance: np.ndarray | None
+        self, unknowns: np.ndarray, which: np.ndarray, times: np.ndarray, points: np.ndarray,
+        covariance: np.ndarray | None,
     ) -> tuple[np.ndarray, np.ndarray | None]:  # fmt: skip
         """Values and standard errors, (row, real state, frame, point), at `times` in the order of solving."""
 

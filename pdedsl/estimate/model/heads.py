@@ -145,7 +145,7 @@ class Heads:
 
 
 def _refinement(old: Knots, new: Knots) -> np.ndarray:
-    """(new, old) weights: exact where the new knots hold the old ones, and otherwise close and within the same bounds."""
+    """(new, old) weights: exact where the new knots hold the old ones, else close and within the same bounds."""
     places = np.linspace(new.low, new.high, 4 * new.count)
     exact = np.linalg.lstsq(new.matrix(places), old.matrix(places))[0]
     return exact.clip(0) if exact.min() > -1e-9 else old.matrix(new.centres.clip(old.low, old.high))

@@ -146,7 +146,8 @@ class SteadySolves(Forward):
         return np.moveaxis(readings[:, 1:] - readings[:, :1], 1, -1) * factors[:, None, None]
 
     def forecast(
-        self, unknowns: np.ndarray, which: np.ndarray, times: np.ndarray, points: np.ndarray, covariance: np.ndarray | None
+        self, unknowns: np.ndarray, which: np.ndarray, times: np.ndarray, points: np.ndarray,
+        covariance: np.ndarray | None,
     ) -> tuple[np.ndarray, np.ndarray | None]:  # fmt: skip
         probe = Probe(self.problem.equations, points)
         values = probe(*self._solve(self.problem, unknowns, which))[:, :, None]

@@ -268,7 +268,8 @@ class Stepping(Forward):
         return found.reshape(signals, blocks, *found.shape[1:])
 
     def forecast(
-        self, unknowns: np.ndarray, which: np.ndarray, times: np.ndarray, points: np.ndarray, covariance: np.ndarray | None
+        self, unknowns: np.ndarray, which: np.ndarray, times: np.ndarray, points: np.ndarray,
+        covariance: np.ndarray | None,
     ) -> tuple[np.ndarray, np.ndarray | None]:  # fmt: skip
         fitted = self.experiment.sampling.times
         skip = int(times[0] > fitted[0])

@@ -102,7 +102,7 @@ def _inflation(solved: Solved, plain: Solved) -> float:
 
 
 def _with_fewer_samples(noise: Noise, plain: Solved, inflation: float) -> Noise:
-    """Were every sample to count in full, the evidence would bend an unknown function to follow the equation's error."""
+    """If every sample counted in full, the evidence would bend an unknown function to follow the equation's error."""
     assert noise.excess is not None
     count = plain.fitted + (plain.count - plain.fitted) / inflation
     scaled = replace(noise, count=count, variance=noise.variance * inflation, strain=noise.strain / inflation)

@@ -24,7 +24,7 @@ CLIPPING = {"floor": -1, "ceiling": 1}
 
 @dataclass(frozen=True)
 class Channel:
-    """The samples that have a weight, near the optimum. `residuals` are data less fit; `jacobian` is (unknown, sample)."""
+    """The weighted samples, near the optimum. `residuals` are data less fit; `jacobian` is (unknown, sample)."""
 
     arrangement: Arrangement
     values: np.ndarray

@@ -205,7 +205,9 @@ def refine(experiment: Experiment, guess: np.ndarray, population: Population | N
         # Such a function is left as smooth as it is until it is known how much of the misfit is noise.
         is_early = is_steep and not was_weighed[pending].any() and remaining > 1
         gained = (
-            minimise(posterior, optimum, pending) if is_early else _settle(fit, pending, was_weighed[pending].all())
+            minimise(posterior, optimum, pending)
+            if is_early
+            else _settle(fit, pending, bool(was_weighed[pending].all()))
         )
         here = optimum.unknowns[pending]
         fit.predicted[pending] = posterior.predictions(here, pending)

@@ -1,0 +1,57 @@
+"""Each kind of noise is named, and the answer holds under it. The signal is a closed form."""
+
+import numpy as np
+import pytest
+from scipy.ndimage import gaussian_filter1d
+from scipy.signal import lfilter
+
+import pdedsl
+
+D, K = 0.02, 0.5
+T, X = np.linspace(0.05, 4, 60), np.linspace(0.04, 0.96, 24)
+FAMILY = "u_t = D*u_xx - k*u\nx in [0, 1]\nu = 0 on boundary\nu = 100*sin(pi*x) + 60*sin(3*pi*x) at t = 0"
+CLEAN = sum(
+    size * np.exp(-(D * wave**2 + K) * T[:, None]) * np.sin(wave * X) for size, wave in ((100, np.pi), (60, 3 * np.pi))
+)
+
+KINDS = {
+    "white, ": lambda white, random: CLEAN + white,
+    "proportional, ": lambda white, random: CLEAN * (1 + 0.05 * white),
+    "counts": lambda white, random: random.poisson(CLEAN / 10) * 10.0,
+    "clipped at 60": lambda white, random: np.minimum(CLEAN + white, 60),
+    "clipped at 12": lambda white, random: np.maximum(CLEAN + white, 12),
+    "correlated in time": lambda white, random: CLEAN + lfilter([0.6], [1, -0.8], white, axis=0),
+    "correlated in space": lambda white, random: CLEAN + 2 * gaussian_filter1d(white, 1.2, axis=1),
+    "an offset for each sensor": lambda white, random: CLEAN + white + 2 * random.standard_normal(len(X)),
+    "a gain for each frame": lambda white, random: CLEAN * random.normal(1, 0.05, (len(T), 1)) + white,
+    "outliers": lambda white, random: CLEAN + white + 30 * (random.random(CLEAN.shape) < 0.02),
+}
+
+
+def fitted(kind, family=FAMILY):
+    random = np.random.default_rng(0)
+    u = KINDS[kind](random.standard_normal(CLEAN.shape), random)
+    return pdedsl.fit(family, {"u": u, "t": T, "x": X}).signals[0]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_noise_is_named_and_the_truth_is_found(kind):
+    signal = fitted(kind)
+    assert signal.status == "ok" and kind in signal.noise
+    for name, truth in (("D", D), ("k", K)):
+        found = signal.coefficients[name]
+        half_width = (found.interval[1] - found.interval[0]) / 2
+        assert abs(found.value - truth) < 1.5 * half_width < 0.4 * truth
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_no_noise_swallows_a_missing_loss(kind):
+    assert fitted(kind, FAMILY.replace(" - k*u", "")).status in ("approximate", "misfit")
+
+
+def test_a_long_clean_log_has_no_outliers():
+    t = np.linspace(0.001, 4, 6000)
+    u = np.exp(-(D * np.pi**2) * t) + 0.01 * np.random.default_rng(0).standard_normal(len(t))
+    family = "u_t = D*u_xx\nx in [0, 1]\nu = 0 on boundary\nu = sin(pi*x) at t = 0"
+    (signal,) = pdedsl.fit(family, {"u": u[:, None], "t": t, "x": [0.5]}).signals
+    assert (signal.status, signal.noise, signal.notes) == ("ok", "white, 0.01", ())
