@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from pdedsl.estimate.model.bases import Basis
 from pdedsl.estimate.model.blocks import Block, cosines
 from pdedsl.estimate.model.experiment import Experiment
+from pdedsl.estimate.model.gaps import DIFFERENCE_ORDER, gap_modes, noise_of
 from pdedsl.estimate.model.measured import Boundary
 from pdedsl.estimate.model.measurements import SOLVER_LEVEL
 from pdedsl.estimate.model.starts import with_margin
@@ -20,15 +20,13 @@ from pdedsl.solve.space.splines import Samples
 
 # The modes that a smooth boundary may have, and those in which the noise of any other series is followed.
 _MOST_SMOOTH, _NOISE_MODES = 64, 24
-# Differences of this order leave only the noise of a series that its samples resolve.
-_ORDER = 6
 
 
 @dataclass(frozen=True)
 class Correction:
     """The weights of the functions `names` are those of their samples, or `base`, plus amplitudes @ `modes`.
 
-    For a steady family the modes are given at the samples, and not as weights.
+    The modes are (mode, weight), or each signal has its own. For a steady family they are given at the samples.
     """
 
     names: tuple[str, ...]
@@ -44,8 +42,8 @@ def corrections_of(experiment: Experiment, detail: float) -> list[Correction]:
     family, found = experiment.family, list[Correction | None]()
     if family.steady:
         return [_steady_boundary(experiment, c) for c in family.conditions if c.kind == "measured"]
-    for name, boundary in () if experiment.is_clean else experiment.boundaries.items():
-        found.append(_smooth_boundary(experiment, name, boundary, detail) or _boundary(experiment, name, boundary))
+    for name, boundary in experiment.boundaries.items():
+        found += _of_boundary(experiment, name, boundary, detail)
     found += [_input(experiment, name, detail) for name in experiment.inputs]
     if leeway := experiment.felt_leeway:
         block = Block("trained", np.zeros(len(leeway)), 1 / leeway.effects[None], is_held=True)
@@ -53,11 +51,28 @@ def corrections_of(experiment: Experiment, detail: float) -> list[Correction]:
     return [correction for correction in found if correction]
 
 
-def _noise_of(series: np.ndarray) -> np.ndarray:
-    """(signal,): the deviation of white noise along the second axis. A few steps do not count as noise."""
-    order = min(_ORDER, series.shape[1] // 2)
-    differences = abs(np.diff(series, order, axis=1)).reshape(len(series), -1)
-    return np.median(differences, axis=1) / (0.6745 * math.sqrt(math.comb(2 * order, order)))
+def _of_boundary(experiment: Experiment, name: str, boundary: Boundary, detail: float) -> list[Correction | None]:
+    if gaps := _gaps(experiment, name, boundary):
+        return [_boundary(experiment, name, boundary), gaps]
+    if experiment.is_clean:
+        return []
+    return [_smooth_boundary(experiment, name, boundary, detail) or _boundary(experiment, name, boundary)]
+
+
+def _gaps(experiment: Experiment, name: str, boundary: Boundary) -> Correction | None:
+    """None where a straight line over each gap is as good as a reading."""
+    if not len(rows := np.flatnonzero(~boundary.is_read.all(axis=1))):
+        return None
+    series, times, spread = boundary.readings, boundary.coordinates[0], experiment.spread[:, boundary.channel]
+    least = np.maximum(2 * noise_of(series, boundary.is_read), SOLVER_LEVEL * spread)
+    found = [gap_modes(times, series[k], boundary.is_read[k], boundary.doubt[k], least[k], _MOST_SMOOTH) for k in rows]
+    if not (count := max(len(own) for own, _ in found)):
+        return None
+    modes, size = np.zeros((len(series), count, len(times))), np.tile(spread[:, None], count)
+    for row, (own, deviations) in zip(rows, found, strict=True):
+        modes[row, : len(own)], size[row, : len(own)] = own, deviations
+    weights = tabulate(modes.reshape(-1, len(times)), [times]).weights
+    return Correction((name,), Block("readings", np.arange(count), size), weights.reshape(len(series), count, -1))
 
 
 def _smooth_boundary(experiment: Experiment, name: str, boundary: Boundary, detail: float) -> Correction | None:
@@ -66,7 +81,11 @@ def _smooth_boundary(experiment: Experiment, name: str, boundary: Boundary, deta
     if series.ndim > 2:
         return None
     # The basis runs evenly over the frames, however they are spaced in time.
-    shares, basis, noise = np.linspace(0, 1, len(frames)), Basis(Axis("t", (0.0, 1.0))), _noise_of(series)
+    shares, basis, noise = (
+        np.linspace(0, 1, len(frames)),
+        Basis(Axis("t", (0.0, 1.0))),
+        noise_of(series, boundary.is_read),
+    )
     basis = basis.with_count(with_margin(detail * basis.terms_needed(series, shares, noise, _MOST_SMOOTH), 1))
     if basis.count > _MOST_SMOOTH or not basis.is_determined_at(shares):
         return None
@@ -90,7 +109,8 @@ def _boundary(experiment: Experiment, name: str, boundary: Boundary) -> Correcti
     if series.shape[1] < _NOISE_MODES:
         block = Block("readings", chosen, experiment.spread[:, boundary.channel], channel=boundary.channel)
     else:
-        block = Block("readings", chosen, np.maximum(_noise_of(series), 1e-9 * experiment.spread[:, boundary.channel]))
+        noise = noise_of(series, boundary.is_read if series.ndim == 2 else True)
+        block = Block("readings", chosen, np.maximum(noise, 1e-9 * experiment.spread[:, boundary.channel]))
     return Correction((name,), block, modes, spent=spent, channel=boundary.channel)
 
 
@@ -109,10 +129,10 @@ def _steady_boundary(experiment: Experiment, condition: Condition) -> Correction
 def _input(experiment: Experiment, name: str, detail: float) -> Correction | None:
     """For an input of one argument whose samples scatter. The equation smooths, so the slow modes matter most."""
     given, (knots, *others) = experiment.data.given[name], experiment.inputs[name].spline.knots
-    if others or given.shape[1] < 2 * _ORDER:
+    if others or given.shape[1] < 2 * DIFFERENCE_ORDER:
         return None
     series, at = given.values, given[given.dims[1]].values
-    noise, spread = _noise_of(series), series.std(axis=1)
+    noise, spread = noise_of(series), series.std(axis=1)
     if (noise <= SOLVER_LEVEL * spread).all():
         return None
     most = min(len(at), 4 * _NOISE_MODES)

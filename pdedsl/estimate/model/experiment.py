@@ -100,7 +100,7 @@ class Experiment(Measurements):
     def boundaries(self) -> dict[str, Boundary]:
         """Each measured boundary value or slope, as a function of time and the other axes."""
         return (
-            boundary_series(self.family, self.system, self.lattice, self.observed)
+            boundary_series(self.family, self.system, self.lattice, self.is_read, self.observed)
             if self.family.has_measured_boundary
             else {}
         )

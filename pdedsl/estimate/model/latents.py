@@ -71,7 +71,9 @@ class Latents:
         heads, parameters = self.experiment.heads, self.known[which]
         parameters[:, heads.places_in(self.experiment.problem.layout)] = unknowns[:, : len(heads)]
         for part, correction in self.corrections:
-            parameters[:, self._places(correction)] += unknowns[:, part] @ correction.modes
+            amplitudes, modes = unknowns[:, part], correction.modes
+            moves = amplitudes @ modes if modes.ndim == 2 else (amplitudes[:, None] @ modes[which])[:, 0]
+            parameters[:, self._places(correction)] += moves
         return parameters
 
     def on_grid(self, unknowns: np.ndarray, which: np.ndarray, grid: Grid) -> np.ndarray:

@@ -56,14 +56,15 @@ class Lattice:
         )
         if not len(suspects):
             return self
-        values, stands_out = self.values[suspects], True
+        values, gaps = self.values[suspects], []
         for axis in axes:
             count = values.shape[axis]
             centre = np.arange(count).clip(2, count - 3)
-            gap = values - np.median([values.take(centre + k, axis) for k in range(-2, 3)], axis=0)
-            stands_out = stands_out & (abs(gap) > limit[suspects])
+            gaps.append(values - np.median([values.take(centre + k, axis) for k in range(-2, 3)], axis=0))
+        stands_out = (abs(np.array(gaps)) > limit[suspects]).all(axis=0)
         cleaned = self.values.copy()
-        cleaned[suspects] -= gap * stands_out
+        # The neighbours are those along the axis on which the data change least.
+        cleaned[suspects] -= min(gaps, key=lambda gap: abs(gap[~stands_out]).sum()) * stands_out
         return replace(self, values=cleaned)
 
 

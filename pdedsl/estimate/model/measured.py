@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pdedsl.errors import InputError
+from pdedsl.estimate.model.gaps import noise_of, spikes_of, with_frames_in_gaps
 from pdedsl.estimate.model.lattice import Lattice
 from pdedsl.language.calculus import Apply, Jet
 from pdedsl.language.family import Family
@@ -28,9 +29,15 @@ class Boundary:
     # The axis, and the place on it of the nearest sensors.
     axis: int
     sensors: float
+    # (signal, time): whether a reading can be trusted, and how far it stands out if it may be a spike.
+    is_read: np.ndarray
+    doubt: np.ndarray
 
 
-def boundary_series(family: Family, system: System, lattice: Lattice, observed: list[int]) -> dict[str, Boundary]:
+def boundary_series(
+    family: Family, system: System, lattice: Lattice, is_read: np.ndarray, observed: list[int]
+) -> dict[str, Boundary]:
+    """`is_read` says which of the lattice's values are real readings."""
     series = {}
     for condition in as_real(system).conditions:
         if condition.kind != "measured" or not condition.residual.has(Apply):
@@ -57,7 +64,25 @@ def boundary_series(family: Family, system: System, lattice: Lattice, observed: 
         values = np.moveaxis(field.take(nearest, 2 + axis), 2 + axis, -1) @ weights
         others = [along for k, along in enumerate(lattice.coordinates) if k != axis]
         times = system.direction * lattice.times[:: system.direction]
-        readings, coordinates = values[:, :: system.direction], [times, *others]
-        spline = tabulate(readings, coordinates)
-        series[call.function] = Boundary(readings, coordinates, spline, channel, axis, nodes[nearest[0]])
+        readings, doubt = values[:, :: system.direction], np.zeros(values.shape[:2])
+        is_real = np.ones(doubt.shape, bool)
+        if not others:
+            is_real = is_read[:, channel][..., nearest[abs(weights) > 1e-9 * abs(weights).max()]].all(axis=-1)
+            times, readings, is_real, doubt = _bridged(times, readings, is_real[:, :: system.direction])
+        spline = tabulate(readings, coordinates := [times, *others])
+        series[call.function] = Boundary(
+            readings, coordinates, spline, channel, axis, nodes[nearest[0]], is_real, doubt
+        )
     return series
+
+
+def _bridged(times: np.ndarray, readings: np.ndarray, is_read: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Times, readings, which are real, and the doubt, with straight lines over the pauses of the log."""
+    # With next to no readings left, those that are there must be real, as a switch's two levels are.
+    is_read = is_read | (is_read.sum(axis=1, keepdims=True) < 3)
+    spikes, frames = spikes_of(readings, noise_of(readings, is_read)), with_frames_in_gaps(times)
+    places, (is_real, doubt) = np.searchsorted(frames, times), np.zeros((2, len(readings), len(frames)))
+    is_real[:, places], doubt[:, places] = is_read & (spikes == 0), spikes
+    if len(frames) > len(times):
+        readings = np.array([np.interp(frames, times, own) for own in readings])
+    return frames, readings, is_real > 0, doubt

@@ -184,6 +184,23 @@ class Measurements:
         return raw.without_spikes(8 * self.noise + 2 * self._typical_deviation)
 
     @cached_property
+    def is_doubted(self) -> np.ndarray:
+        """The readings that may be clipped. A run of zeros is more often real, and so is a level that most share."""
+        found = self.is_tied & (self.values != 0) & (not self.is_clean)
+        return found & (found.mean(axis=2, keepdims=True) <= 0.5)
+
+    @cached_property
+    def is_read(self) -> np.ndarray:
+        """Which of the lattice's values were read, and are no gross spike nor clipped. All, if the data lie on none."""
+        lattice, data = self.lattice, self._ordered
+        if data.grid is None or lattice.values[0, 0].size != len(data.times) * len(data.points):
+            return np.ones(lattice.values.shape, bool)
+        found = np.zeros((*self._raw.shape[:2], len(data.times), len(data.points)), bool)
+        signal, channel, sample = np.nonzero(~np.isnan(self._raw) & ~self.is_doubted)
+        found[signal, channel, data.frame[sample], data.point[sample]] = True
+        return found.reshape(lattice.values.shape) & (lattice.values == self.raw_lattice.values)
+
+    @cached_property
     def _typical_deviation(self) -> np.ndarray:
         values = self.raw_lattice.values.reshape(len(self), len(self.observed), -1)
         sample = np.sort(values[:, :, :: 1 + 2 * (values.shape[2] // 400)], axis=2)

@@ -125,7 +125,7 @@ class Solved:
         variance = max(float(self.left @ self.left) / max(self.count - self.fitted, 0.5), channel.floor**2)
         residuals = channel.residuals - self.step @ channel.jacobian
         self.model, self._assumed = replace(model, variance=variance, residuals=residuals), model.variance
-        self.deviance = self._of_samples() + log_determinant(matrix) - self.fitted * math.log(variance / model.variance)
+        self.deviance = self._of_samples() + log_determinant(matrix) - self.fitted * np.log(variance / model.variance)
         self.deviance += self.step @ (channel.matrix @ self.step - 2 * channel.gradient)
 
     @property
@@ -284,12 +284,15 @@ class Solved:
         return channel.spectra.fit(kinds, before, squares, shares, channel.floor**2)
 
 
+@np.errstate(all="ignore")
 def fit_kinds(before: Solved, kinds: frozenset[str]) -> Solved:
-    """Alternates between the noise and the linearised fit until neither gains."""
+    """Alternates between the noise and the linearised fit until neither gains, or they drive each other away."""
     solved, best = before, None
     for _ in range(8):
         solved = Solved(solved.channel, solved.improved(kinds))
         gain = np.inf if best is None else best.deviance - solved.deviance
+        if not gain > -len(solved.weight):
+            break
         # Working weights follow the fit, so for them the last turn is the right one, whatever its deviance.
         best = solved if best is None or gain > 0 or kinds & {"level", "counts", "ceiling", "floor"} else best
         if abs(gain) < 0.5 or not kinds:

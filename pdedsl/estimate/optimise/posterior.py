@@ -35,10 +35,8 @@ class Posterior:
         if experiment.lattice.is_original and experiment.lattice is not experiment.raw_lattice:
             # Gross spikes stay out until the noise is known.
             self.weight *= (experiment.lattice.values == experiment.raw_lattice.values).reshape(self.weight.shape)
-        if not experiment.is_clean:
-            # So do readings that may be clipped. A run of zeros is more often real.
-            is_doubted = experiment.is_tied & (experiment.values != 0)
-            self.weight *= ~is_doubted | (is_doubted.mean(axis=2, keepdims=True) > 0.5)
+        # So do readings that may be clipped.
+        self.weight *= ~experiment.is_doubted
         self.variance = np.maximum(experiment.noise, SOLVER_LEVEL * experiment.spread) ** 2
         self.counts = self._counts(self.weight)
         self.least_variance, self.solver_error, self.equation_error = np.zeros((3, *self.counts.shape))
