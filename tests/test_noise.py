@@ -55,3 +55,12 @@ def test_a_long_clean_log_has_no_outliers():
     family = "u_t = D*u_xx\nx in [0, 1]\nu = 0 on boundary\nu = sin(pi*x) at t = 0"
     (signal,) = pdedsl.fit(family, {"u": u[:, None], "t": t, "x": [0.5]}).signals
     assert (signal.status, signal.noise, signal.notes) == ("ok", "white, 0.01", ())
+
+
+def test_counts_that_grow_by_five_decades_are_weighed_though_their_noise_is_slight():
+    t, x, waves = np.linspace(0, 8, 20), np.linspace(0.05, 0.95, 10), np.pi * np.arange(1, 4)
+    u = ([20, 10, 6] * np.exp((2 - 0.05 * waves**2) * t[:, None])) @ np.sin(np.outer(waves, x))
+    data = {"u": np.random.default_rng(11).poisson(u) * 1.0, "t": t, "x": x}
+    (signal,) = pdedsl.fit("u_t = D*u_xx + g*u\nx in [0, 1]\nu = 0 on boundary", data).signals
+    low, high = signal.coefficients["D"].interval
+    assert (signal.status, signal.noise) == ("ok", "counts") and 0.02 < low < 0.05 < high < 0.15

@@ -40,6 +40,9 @@ class Curves:
         jacobian = np.array([[self.curve(*(values + nudge)).imag / 1e-30 for nudge in nudges] for values in unknowns])
         return Normal.of(jacobian[:, None], self.residuals(unknowns, rows)[:, None])
 
+    def sharpen(self, rows):
+        return np.zeros(len(rows), bool)
+
     def best(self, *guess, **options):
         optimum = Optimum.at(self, np.tile(np.array(guess, float), (len(self.data), 1)))
         minimise(self, optimum, np.arange(len(self.data)), **options)

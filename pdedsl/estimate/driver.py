@@ -17,8 +17,10 @@ from pdedsl.estimate.guess.search import search
 from pdedsl.estimate.guess.weak import WeakForm, has_weak_form, is_linear
 from pdedsl.estimate.guess.windows import split_if_chaotic
 from pdedsl.estimate.model.experiment import Experiment
+from pdedsl.estimate.model.forward import OutOfWork
 from pdedsl.estimate.model.heads import choose_knots
 from pdedsl.estimate.model.latents import Latents
+from pdedsl.estimate.noise.selection import ENOUGH
 from pdedsl.estimate.normal import invert, times
 from pdedsl.estimate.optimise.priors import Population
 from pdedsl.estimate.optimise.refinement import MISFIT, Detail, Fit, refine
@@ -29,6 +31,8 @@ _PATIENCE = 4
 _UNUSUAL = 1e-3
 # The work on one signal, about half a minute's, that more modes must stay within.
 _MOST_WORK = 3e9
+# A start is very rough if it has taken this many times the usual modes.
+_ROUGH = 4
 
 
 def first_guess(experiment: Experiment, population: Population | None = None) -> np.ndarray | None:
@@ -53,6 +57,12 @@ class Driver:
         guess = self.propose(experiment)
         guess = first_guess(experiment, self.population) if guess is None else guess
         answers, origin = self._from(experiment, guess), None
+        if any(np.isinf(answer.misfit) for answer in answers) and experiment.comes_down_to_zero and guess is not None:
+            # Where 0 is unstable, a start that dips under it by a little noise blows up.
+            positive = replace(experiment, keeps_positive=True)
+            others = self._from(positive, guess)
+            if sum(np.isinf(other.misfit) for other in others) < sum(np.isinf(answer.misfit) for answer in answers):
+                experiment, answers = positive, others
         if experiment.declares_grid and (origin := origin_of(answers)) in ("equation", "unknown"):
             converged = experiment.without_grid()
             is_usable = all(answer.is_sound for answer in answers)
@@ -67,7 +77,8 @@ class Driver:
                 answers = [new._replace(on_grid=old if origin == "unknown" else None) for new, old in pairs]
         if self.population:
             return self._without_population(experiment, answers), origin
-        return self._second_tries(experiment, answers, has_searched=guess is None), origin
+        answers = self._second_tries(experiment, answers, has_searched=guess is None)
+        return self._with_offsets(experiment, answers), origin
 
     def _is_joint(self, experiment: Experiment) -> bool:
         return self.together or bool(experiment.heads.shared.any())
@@ -110,7 +121,11 @@ class Driver:
             > _MOST_WORK
         ):
             return answers
-        richer = refine(subset, _heads_of([answers[row] for row in rows], subset), self.population, detail)
+        try:
+            guess = _heads_of([answers[row] for row in rows], subset)
+            richer = refine(subset, guess, self.population, detail, (_MOST_WORK - work - spent) * len(rows))
+        except OutOfWork:
+            return answers
         others = answers_of(richer)
         gains = np.array([-handicap(answers[row], other) for row, other in zip(rows, others, strict=True)])
         gains = np.full(len(rows), gains.sum()) if is_joint else gains
@@ -132,6 +147,21 @@ class Driver:
         if len(found[0]) > 1 and self._is_joint(experiment):
             return _ranked([list(candidate) for candidate in zip(*found, strict=True)])
         return [own[0] if len(own) == 1 else _ranked([[answer] for answer in own])[0] for own in found]
+
+    def _with_offsets(self, experiment: Experiment, answers: list[Answer]) -> list[Answer]:
+        """Between few sensors a very rough start can mimic offsets. Free offsets win if they need no such start."""
+        if self._is_joint(experiment) or experiment.sensor_offsets or len(experiment.data.points) < ENOUGH:
+            return answers
+        if len(rows := np.flatnonzero([answer.is_sound and _has_rough_unseen_start(answer) for answer in answers])):
+            levelled = replace(experiment.select(rows), sensor_offsets=True)
+            guess = first_guess(levelled)
+            guess = search(levelled, None, None, False).best if guess is None else levelled.heads.off_bounds(guess)
+            fit, rough = refine(levelled, guess, None, Detail()), np.array([answers[row].misfit for row in rows])
+            is_as_good = fit.is_sound & (fit.misfit < rough * (1 + len(experiment.frame) ** -0.5))
+            others = self._richer(fit, answers_of(fit), is_as_good)
+            for k in np.flatnonzero(is_as_good):
+                answers[rows[k]] = others[k]
+        return answers
 
     def _without_population(self, experiment: Experiment, answers: list[Answer]) -> list[Answer]:
         """Signals that contradict the population, or that fit poorly under it, are fitted as if untrained."""
@@ -180,6 +210,13 @@ class Driver:
             if failures == _PATIENCE:
                 break
         return answers
+
+
+def _has_rough_unseen_start(answer: Answer) -> bool:
+    """Whether it has taken many modes, and the data determine more of them than there are sensors."""
+    fit = answer.fit
+    determined = sum(fit.determined[answer.row, part].sum() for part, _ in fit.posterior.forward.latents.starts)
+    return fit.windows is None and fit.detail.latents >= _ROUGH and determined > len(fit.experiment.data.points)
 
 
 def _heads_of(answers: list[Answer], experiment: Experiment) -> np.ndarray:

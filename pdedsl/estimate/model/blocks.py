@@ -39,6 +39,20 @@ class Block:
         return len(self.wavenumbers)
 
 
+def softplus(values: np.ndarray, softness: float) -> np.ndarray:
+    """Nearly the values well above `softness`, and exponential in them below 0. With none, the values."""
+    return softness * np.logaddexp(0, values / softness) if softness else values
+
+
+def before_softplus(readings: np.ndarray, softness: float, noise: np.ndarray) -> np.ndarray:
+    """Its inverse for (signal, ...). What is lost in each signal's `noise` is taken to lie far below that."""
+    if not softness:
+        return readings
+    noise = np.maximum(noise, 1e-6 * softness).reshape(-1, *[1] * (readings.ndim - 1))
+    shares = np.where(readings > 3 * noise, readings, noise / 100) / softness
+    return softness * (shares + np.log(-np.expm1(-shares)))
+
+
 def combined(wavenumbers: Sequence[np.ndarray]) -> np.ndarray:
     """Of all products of modes along several axes."""
     return np.sqrt(reduce(np.add.outer, [along**2 for along in wavenumbers])).ravel()

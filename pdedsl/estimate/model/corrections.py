@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pdedsl.estimate.model.bases import Basis
-from pdedsl.estimate.model.blocks import Block, cosines
+from pdedsl.estimate.model.blocks import Block, before_softplus, cosines
 from pdedsl.estimate.model.experiment import Experiment
 from pdedsl.estimate.model.gaps import DIFFERENCE_ORDER, gap_modes, noise_of
 from pdedsl.estimate.model.measured import Boundary
@@ -36,6 +36,8 @@ class Correction:
     # Samples that are spent on the prior, and so leave the likelihood.
     spent: np.ndarray | None = None
     channel: int = 0
+    # Of the `softplus` that the weights go through.
+    softness: float = 0.0
 
 
 def corrections_of(experiment: Experiment, detail: float) -> list[Correction]:
@@ -90,10 +92,13 @@ def _smooth_boundary(experiment: Experiment, name: str, boundary: Boundary, deta
     if basis.count > _MOST_SMOOTH or not basis.is_determined_at(shares):
         return None
     modes = tabulate(basis.matrix(shares).T, [frames]).weights
+    softness = experiment.softness(boundary.channel) * boundary.is_value
+    series = before_softplus(series, softness, noise)
     level = series.mean(axis=1, keepdims=True)
     first = (series - level) @ basis.projector(shares).T
-    block = Block("flat", basis.wavenumbers, experiment.spread[:, boundary.channel], first, can_grow=True)
-    return Correction((name,), block, modes, level)
+    size = experiment.spread[:, boundary.channel]
+    block = Block("smooth" if softness else "flat", basis.wavenumbers, size, first, can_grow=True)
+    return Correction((name,), block, modes, level, softness=softness)
 
 
 def _boundary(experiment: Experiment, name: str, boundary: Boundary) -> Correction:

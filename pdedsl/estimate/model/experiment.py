@@ -35,6 +35,8 @@ class Experiment(Measurements):
     device: str = "cpu"
     # How far the fixed unknowns may be off.
     leeway: Leeway | None = None
+    # Whether fitted starts and boundaries stay above 0 in the channels that come down to it.
+    keeps_positive: bool = False
 
     def __post_init__(self) -> None:
         # No estimator can read the truth, in the data or in the family's `simulate:` block.
@@ -53,6 +55,11 @@ class Experiment(Measurements):
         axes = tuple(replace(axis, count=None, centred=True) for axis in self.family.axes)
         family = replace(self.family, axes=axes, time=replace(self.family.time, step=None))
         return replace(self, family=family, scheme=None if self.scheme == "ftcs" else self.scheme)
+
+    def softness(self, channel: int) -> float:
+        """Below about this value the latent functions of a channel fall off exponentially; 0 if they are free."""
+        is_kept = self.keeps_positive and channel in self.comes_down_to_zero
+        return float(np.median(self.spread[:, channel])) / 2 if is_kept else 0.0
 
     @cached_property
     def felt_leeway(self) -> Leeway | None:

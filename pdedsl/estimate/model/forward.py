@@ -23,6 +23,10 @@ def batches(signals: int, numbers_each: int) -> Iterator[slice]:
     return (slice(first, first + size) for first in range(0, signals, size))
 
 
+class OutOfWork(Exception):
+    """A fit that can be done without has passed its limit."""
+
+
 class Forward(ABC):
     """Each row of `unknowns` belongs to the signal in `which`. Predictions are (row, channel, sample), and NaN where
     a solve failed. They change only when a grid is chosen.
@@ -31,7 +35,7 @@ class Forward(ABC):
     def __init__(self, latents: Latents) -> None:
         self.latents, self.experiment = latents, latents.experiment
         # Of all time steps so far, in explicit steps of one node.
-        self.work = 0.0
+        self.work, self.most_work = 0.0, np.inf
 
     @abstractmethod
     def use_rough_grid(self, unknowns: np.ndarray, which: np.ndarray) -> None:
@@ -73,6 +77,10 @@ class Forward(ABC):
     @property
     def has_shocks(self) -> bool:
         return False
+
+    def sharpen(self, which: np.ndarray) -> np.ndarray:
+        """Gives up any short cut to the derivatives, and says for which rows there was one."""
+        return np.zeros(len(which), bool)
 
     def with_boundary(self, whole: Observations, which: np.ndarray) -> Forward:
         """The same fitted starts under the measured boundary of longer data, which hold the signals `which`."""

@@ -37,13 +37,15 @@ def with_frames_in_gaps(times: np.ndarray) -> np.ndarray:
 
 
 def spikes_of(series: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    """(signal, frame): how far a reading stands out, where that is more than the noise and the change around it."""
-    from scipy.ndimage import maximum_filter1d, median_filter, minimum_filter1d
+    """(signal, frame): how far a reading is from the cubic through its neighbours, where that is far more than the
+    noise and than for the readings around it.
+    """
+    from scipy.ndimage import median_filter
 
-    smooth = median_filter(series, (1, 5), mode="nearest")
-    change = maximum_filter1d(smooth, 5, axis=1) - minimum_filter1d(smooth, 5, axis=1)
-    apart = abs(series - smooth)
-    return apart * (apart > _SPIKE * noise[:, None] + change)
+    apart, found = abs(np.diff(series, 4, axis=1)) / 6, np.zeros(series.shape)
+    usual = np.maximum(noise[:, None] * math.sqrt(70) / 6, median_filter(apart, (1, 21), mode="nearest"))
+    found[:, 2:-2] = apart * (apart > _SPIKE * usual)
+    return found
 
 
 def gap_modes(

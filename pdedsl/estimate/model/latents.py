@@ -7,7 +7,7 @@ import copy
 import numpy as np
 
 from pdedsl.estimate.model.bases import Basis
-from pdedsl.estimate.model.blocks import Block
+from pdedsl.estimate.model.blocks import Block, softplus
 from pdedsl.estimate.model.corrections import Correction, corrections_of
 from pdedsl.estimate.model.experiment import Experiment
 from pdedsl.estimate.model.starts import Start, starts_of
@@ -73,7 +73,8 @@ class Latents:
         for part, correction in self.corrections:
             amplitudes, modes = unknowns[:, part], correction.modes
             moves = amplitudes @ modes if modes.ndim == 2 else (amplitudes[:, None] @ modes[which])[:, 0]
-            parameters[:, self._places(correction)] += moves
+            places = self._places(correction)
+            parameters[:, places] = softplus(parameters[:, places] + moves, correction.softness)
         return parameters
 
     def on_grid(self, unknowns: np.ndarray, which: np.ndarray, grid: Grid) -> np.ndarray:
@@ -94,4 +95,6 @@ class Latents:
                 signals, row = np.unique(which, return_inverse=True)
                 degree = 5 if experiment.is_clean else 3
                 state += resample(start.base[signals], self._sensors, grid.coordinates, grid.axes, degree)[row]
+            if start.softness:
+                state[:] = softplus(state, start.softness)
         return values

@@ -32,6 +32,8 @@ class Boundary:
     # (signal, time): whether a reading can be trusted, and how far it stands out if it may be a spike.
     is_read: np.ndarray
     doubt: np.ndarray
+    # Or else a derivative.
+    is_value: bool
 
 
 def boundary_series(
@@ -71,7 +73,7 @@ def boundary_series(
             times, readings, is_real, doubt = _bridged(times, readings, is_real[:, :: system.direction])
         spline = tabulate(readings, coordinates := [times, *others])
         series[call.function] = Boundary(
-            readings, coordinates, spline, channel, axis, nodes[nearest[0]], is_real, doubt
+            readings, coordinates, spline, channel, axis, nodes[nearest[0]], is_real, doubt, not jet.along
         )
     return series
 

@@ -221,6 +221,12 @@ class Measurements:
         return noise if self.raw_lattice.is_original else np.maximum(1.5 * noise, 3 * CLEAN * self._typical_deviation)
 
     @cached_property
+    def comes_down_to_zero(self) -> list[int]:
+        """The channels whose lowest readings are 0 within the noise."""
+        lowest = self.lattice.values.reshape(len(self), len(self.observed), -1).min(axis=2)
+        return np.flatnonzero((abs(lowest) < 6 * self.noise + SOLVER_LEVEL * self.spread).all(axis=0)).tolist()
+
+    @cached_property
     def is_clean(self) -> bool:
         return bool((self.noise <= CLEAN * self.spread).mean() > 0.75)
 

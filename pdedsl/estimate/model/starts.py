@@ -12,7 +12,7 @@ import numpy as np
 import sympy as sp
 
 from pdedsl.estimate.model.bases import Basis
-from pdedsl.estimate.model.blocks import Block, combined
+from pdedsl.estimate.model.blocks import Block, before_softplus, combined
 from pdedsl.estimate.model.experiment import Experiment, position_of
 from pdedsl.estimate.model.measurements import CLEAN
 from pdedsl.solve.space.splines import apply_along
@@ -36,6 +36,8 @@ class Start:
     block: Block | None = None
     # Whether a clean frame was taken as it is, where a fit might have done better.
     is_presumed: bool = False
+    # Of the `softplus` that the sum goes through.
+    softness: float = 0.0
 
     @property
     def counts(self) -> tuple[int, ...]:
@@ -53,11 +55,16 @@ def starts_of(experiment: Experiment, detail: float) -> list[Start]:
         for k, name in enumerate(state.parts):
             if (formula := declared.get(state.name)) is not None:
                 starts.append(Start(formula, bool(k)))
-            elif state.name in declared or state.algebraic:
+            elif state.algebraic or (state.name in declared and not _is_kept_positive(experiment, name)):
                 starts.append(_measured(experiment, name, is_noisy=not (state.algebraic or experiment.is_clean)))
             else:
                 starts.append(_latent(experiment, name, detail))
     return starts
+
+
+def _is_kept_positive(experiment: Experiment, name: str) -> bool:
+    """Then a measured frame cannot be the start, as its noise would grow."""
+    return name in experiment.channels and experiment.softness(experiment.channels.index(name)) > 0
 
 
 def _measured(experiment: Experiment, name: str, is_noisy: bool) -> Start:
@@ -97,6 +104,8 @@ def _latent(experiment: Experiment, name: str, detail: float) -> Start:
     read = np.count_nonzero(experiment.weight[:, channel, experiment.frame == 0], axis=1).min()
     is_seen = is_first_frame and read > math.prod(basis.count for basis in bases)
     is_seen = is_seen and all(map(Basis.is_determined_at, bases, lattice.coordinates))
+    softness = experiment.softness(channel) * (seen_as == name)
+    frame, is_seen = before_softplus(frame, softness, noise), is_seen and not softness
     if not is_seen:
         fewest = round(_FEWEST_UNSEEN[len(axes)] * growth)
         bases = [b.with_count(int(min(max(b.count, fewest), limit))) for b, limit in zip(bases, most, strict=True)]
@@ -109,14 +118,14 @@ def _latent(experiment: Experiment, name: str, detail: float) -> Start:
     base = frame.mean(axis=tuple(range(1, frame.ndim)), keepdims=True) * (not any(basis.zeros for basis in bases))
     first = apply_along(list(map(Basis.projector, bases, lattice.coordinates)), frame - base)
     can_grow = any(basis.count < limit - 1 for basis, limit in zip(bases, most, strict=True))
-    if seen_as == name and any(b.count >= limit - 1 for b, limit in zip(bases, most, strict=True)):
+    if seen_as == name and not softness and any(b.count >= limit - 1 for b, limit in zip(bases, most, strict=True)):
         # What lies beyond the last mode is taken from the frame, where that is more than noise.
         left = frame - base - apply_along(list(map(Basis.matrix, bases, lattice.coordinates)), first)
         stands_out = np.sqrt((left**2).reshape(len(left), -1).mean(axis=1)) > 2 * noise
         base = base + left * stands_out.reshape(-1, *[1] * len(axes)) if stands_out.any() else base
     wavenumbers = combined([basis.wavenumbers for basis in bases])
     block = Block("flat" if is_seen else "smooth", wavenumbers, size, first.reshape(len(first), -1), can_grow=can_grow)
-    return Start(base=base, bases=tuple(bases), block=block)
+    return Start(base=base, bases=tuple(bases), block=block, softness=softness)
 
 
 def _first_rate(experiment: Experiment, channel: int) -> tuple[np.ndarray, np.ndarray]:

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from pdedsl.data.stream import as_index
-from pdedsl.estimate.model.forward import Forward, batches
+from pdedsl.estimate.model.forward import Forward, OutOfWork, batches
 from pdedsl.estimate.model.fronts import front_variance
 from pdedsl.estimate.model.latents import Latents
 from pdedsl.language import limits
@@ -149,6 +149,11 @@ class Stepping(Forward):
             for spot in spots
         )
 
+    def sharpen(self, which: np.ndarray) -> np.ndarray:
+        is_cheaper = self.coarse[which] != self.fine[which]
+        self.coarse[which] = self.fine[which]
+        return np.asarray(is_cheaper, bool)
+
     def rounding(self, which: np.ndarray) -> np.ndarray:
         return np.array([1e-8 if own.stepper == "ftcs" else 3 * own.tolerance for own in self.fine[which]])
 
@@ -201,6 +206,8 @@ class Stepping(Forward):
             )
             solution = solver.run(parameters, start, sampling, group, most_steps)
             self.work += solution.steps.sum() * start[0].size * (1 if tried.stepper in ("ftcs", "explicit") else 5)
+            if self.work > self.most_work:
+                raise OutOfWork
             if not has_second or (solution.status != STEP_LIMIT).all():
                 break
             self._stiffening.add(resolution)
@@ -240,9 +247,8 @@ class Stepping(Forward):
         sampling = self.experiment.sampling
         found = self._effects(unknowns, which, moves, factors, sampling, CHANGES)
         failed = np.isnan(found[:, :, 0, 0]).any(axis=1)
-        failed[failed] = self.coarse[which[failed]] != self.fine[which[failed]]
+        failed[failed] = self.sharpen(which[failed])
         if failed.any():
-            self.coarse[which[failed]] = self.fine[which[failed]]
             found[failed] = self._effects(
                 unknowns[failed], which[failed], moves[failed], factors[failed], sampling, CHANGES, found.shape[1]
             )

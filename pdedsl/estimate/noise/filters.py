@@ -97,5 +97,7 @@ class Filter:
         total = 0.0 if self.gain is None else np.log1p((self.by_frame(self.gain) ** 2).sum(axis=1)).sum()
         if self.spectrum is not None:
             (alone, following), logs = self._gap_counts, np.log(self.spectrum[np.isfinite(self.spectrum)])
-            total += logs.sum() - following * logs.mean() + alone * np.log(np.mean(1 / self.spectrum))
+            total += (
+                logs.sum() - following * logs.sum() / max(1, logs.size) + alone * np.log(np.mean(1 / self.spectrum))
+            )
         return float(total)

@@ -19,6 +19,8 @@ from pdedsl.estimate.noise.spectra import SMOOTHNESS
 
 # Correlation is the instrument's where it is this many times shorter than the signal's own scale.
 _SHORTER = 5.0
+# Neighbours that are less correlated than this count as independent.
+_FAINT = 0.1
 _FEWEST_LEFT = 10
 # The chance that noise is taken for an error of the equation.
 _CRYING_WOLF = 1e-3
@@ -122,12 +124,11 @@ def _is_instruments(solved: Solved, kind: str) -> bool:
     arrangement, spectra = solved.channel.arrangement, solved.channel.spectra
     if kind in ("white", "offsets"):
         return True
-    if (kind == "time" and arrangement.sensors >= ENOUGH) or (
-        kind in ("space", "blur") and arrangement.frames >= ENOUGH
-    ):
-        return True
-    way = spectra.directions(kind)[0]
-    power = spectra.part(kind, solved.model.spectrum[kind])
+    power, directions = spectra.part(kind, solved.model.spectrum[kind]), spectra.directions(kind)
+    for way, count in enumerate((arrangement.frames, arrangement.sensors)):
+        if count >= ENOUGH and (way not in directions or spectra.correlation(power, way) < _FAINT):
+            return True
+    way = directions[0]
     placed = arrangement.place(solved.channel.values - solved.channel.residuals)
     is_there = arrangement.place(np.ones(len(solved.weight), bool))
     axes = [0] if way == 0 else range(1, placed.ndim)

@@ -25,6 +25,7 @@ def neighbour_correlation(placed: np.ndarray, axes: tuple[int, ...]) -> tuple[np
     return total / scale, np.sqrt(squares) / scale + 1e-150
 
 
+@np.errstate(over="ignore")
 def chances(
     arrangement: Arrangement, residuals: np.ndarray, signal: np.ndarray, counts: np.ndarray, fitted: np.ndarray
 ) -> dict[str, np.ndarray]:

@@ -22,6 +22,9 @@ ENOUGH = 5
 # Where a smooth error is this share of the residual, the kind of the rest changes no weight and no interval.
 _DOMINANT = 0.95
 
+# The chi-squared of a step that is sure to be followed by a new choice.
+_FAR_OFF = 25.0
+
 _SUGGESTED = {
     "time": ("time", "smooth"),
     "space": ("space", "blur", "smooth"),
@@ -53,11 +56,25 @@ def select(channel: Channel, before: NoiseModel | None) -> Solved:
         for kind in _candidates(best):
             rivals = {other for pair in _RIVALS if kind in pair for other in pair}
             options.append(kinds - rivals | {kind})
+        if "offsets" in kinds and before is not None:
+            options.append(kinds - {"offsets"} | {"smooth"})
         winner = min(map(attempt, options), key=_score)
+        offsets = tried.get(kinds | {"offsets"})
+        if before is None and "smooth" in winner.model.kinds and offsets and _goes_first(offsets, winner, best):
+            return offsets
         if winner is best:
             break
         best = winner
     return best
+
+
+def _goes_first(offsets: Solved, smooth: Solved, plain: Solved) -> bool:
+    """Where offsets have pulled a fit far off, what its linearisation leaves looks like an error of the equation. If
+    they explain nearly all, they are fitted first, and the choice is made again there.
+    """
+    step = ((offsets.step @ offsets.white[:-1]) ** 2).sum() / offsets.model.variance
+    is_enough = offsets.channel.arrangement.sensors >= ENOUGH and step > _FAR_OFF
+    return bool(is_enough and plain.deviance - offsets.deviance > _DOMINANT * (plain.deviance - smooth.deviance))
 
 
 def _score(solved: Solved) -> float:

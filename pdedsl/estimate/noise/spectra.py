@@ -57,6 +57,10 @@ class Spectra:
         shaped, axes = power.reshape(self.shape), [0] if way == 0 else range(1, len(self.shape))
         return float(np.mean([(np.moveaxis(shaped, axis, -1) * self._bends[axis]).mean() for axis in axes]))
 
+    def correlation(self, power: np.ndarray, way: int) -> float:
+        """Between neighbours in this direction."""
+        return 1 - self.steps(power, way) / self.steps(np.full(len(power), power.mean()), way)
+
     def fit(
         self, kinds: list[str], before: Parameters, squares: np.ndarray, shares: np.ndarray, least: float
     ) -> Parameters:

@@ -17,6 +17,8 @@ NEGLIGIBLE = 0.04
 _DRAG = 1e-9
 _BOX_TURNS = _DAMPINGS = 12
 _STAGES = 5
+# So many failed steps that hardly move the heads are the Jacobian's fault, and not that of a curved model.
+_LETDOWNS, _HARDLY = 3, 1.01
 
 
 class Objective(Protocol):
@@ -39,6 +41,9 @@ class Objective(Protocol):
     def squares(self, unknowns: np.ndarray, rows: np.ndarray) -> np.ndarray: ...
 
     def linearise(self, unknowns: np.ndarray, rows: np.ndarray) -> Normal: ...
+
+    def sharpen(self, rows: np.ndarray) -> np.ndarray:
+        """Makes the derivatives more exact, and says for which rows it could."""
 
 
 @dataclass
@@ -100,6 +105,7 @@ def cost(objective: Objective, unknowns: np.ndarray, squares: np.ndarray, rows: 
     return objective.prior.sharing.total(np.where(np.isfinite(own), own, np.inf))
 
 
+@np.errstate(invalid="ignore")
 def minimise(
     objective: Objective, optimum: Optimum, rows: np.ndarray, iterations: int = 40, held: np.ndarray | None = None,
     negligible: float = NEGLIGIBLE,
@@ -108,7 +114,7 @@ def minimise(
     prior, sharing, count = objective.prior, objective.prior.sharing, len(optimum.unknowns)
     held = np.broadcast_to(prior.held if held is None else held | prior.held, optimum.unknowns.shape)
     active, damping, gained = optimum.usable(prior, rows), np.zeros(count), np.zeros(count)
-    last_gain, failed_length = np.zeros(count), np.full(count, np.inf)
+    last_gain, failed_length, letdowns = np.zeros(count), np.full(count, np.inf), np.zeros(count, int)
     optimum.converged[rows], is_blocked = False, np.zeros(count, bool)
     for iteration in range(iterations):
         if not len(active):
@@ -164,6 +170,11 @@ def minimise(
         last_gain[active], failed_length[active] = gain, np.where(better, np.inf, length)
         eased = damping[active] / 10 * (damping[active] > 1e-8)
         damping[active] = np.where(better, eased, np.maximum(5 * damping[active], 1e-6))
+        letdowns[active] += ~better & (promised > 1) & ~sharing.any(prior.heads.are_unlike(here, there, _HARDLY))
+        misled = active[~better & (letdowns[active] == _LETDOWNS)]
+        if len(misled) and len(misled := misled[sharing.any(objective.sharpen(misled))]):
+            optimum.linearise(objective, misled)
+            damping[misled], failed_length[misled] = 0, np.inf
         # The solver's own error can leave a promised gain out of reach; that matters only if the gain is large.
         stalled = ~done & ~better & (promised < 1)
         optimum.converged[active] = done | ((promised < 1) & ~is_blocked[active])

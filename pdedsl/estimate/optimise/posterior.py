@@ -85,6 +85,11 @@ class Posterior:
             self.counts[rows] * np.maximum(10 * jitter, 1e-6 * self.experiment.spread[signals]) ** 2
         )
 
+    def sharpen(self, rows: np.ndarray) -> np.ndarray:
+        is_changed = self.forward.sharpen(self.signals[rows])
+        self._linearised_at[rows[is_changed]] = np.nan
+        return is_changed
+
     def reweigh(self, rows: np.ndarray, weight: np.ndarray, noises: dict[tuple[int, int], Noise]) -> None:
         """These rows get `weight` and their own data, but for the channels in `noises`."""
         self.weight[rows], self.counts[rows], self.equation_error[rows] = weight, self._counts(weight), 0

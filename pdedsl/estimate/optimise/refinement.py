@@ -34,6 +34,8 @@ MISFIT = 0.2
 _UNRESOLVED = 0.3
 # The chance that such modes, where they have no prior, seem to be more than noise.
 _CHANCE = 1e-3
+# A residual, as a share of the data's spread, that few instruments make.
+_MOSTLY_NOISE = 0.3
 
 
 class Detail(NamedTuple):
@@ -112,6 +114,8 @@ class Fit:
             matters |= (block.prior == "flat") & (squares > special.chdtri(len(places), _CHANCE))
             # The next modes will explain less than these do, which must be a fair part of any pattern.
             matters &= squares > (self.posterior.equation_error / self.posterior.variance).sum(axis=1) / 10
+            # Detail that the sensors barely resolve looks like noise until there are modes enough for it.
+            matters |= block.can_grow & (self.misfit > _MOSTLY_NOISE)
             if block.prior in ("flat", "smooth") or block.can_grow:
                 found.append((False, block.can_grow, matters))
         if any(start.is_presumed for _, start in self.posterior.forward.latents.starts):
@@ -169,11 +173,14 @@ def tolerance_for(posterior: Posterior, rows: np.ndarray) -> float:
     )
 
 
-def refine(experiment: Experiment, guess: np.ndarray, population: Population | None, detail: Detail = Detail()) -> Fit:  # noqa: B008
-    """`guess` holds each signal's heads, and perhaps its latent amplitudes too."""
+def refine(
+    experiment: Experiment, guess: np.ndarray, population: Population | None, detail: Detail, most_work: float = np.inf
+) -> Fit:
+    """`guess` holds each signal's heads, and perhaps its latent amplitudes. Past `most_work` it raises `OutOfWork`."""
     latents = Latents(experiment, detail.latents)
     posterior = Posterior(forward_model(latents), population)
     forward, sharing, everyone = posterior.forward, posterior.prior.sharing, posterior.signals
+    forward.most_work = most_work
     unknowns = guess if guess.shape[1] == latents.count else latents.around(guess[:, : len(experiment.heads)])
     posterior.prior.bend_moderately(unknowns, everyone, by_factors=True)
     progress.stage("refining")
@@ -214,7 +221,7 @@ def refine(experiment: Experiment, guess: np.ndarray, population: Population | N
         pending, here, gained = (
             array[~sharing.any(np.isnan(fit.predicted[pending, 0, 0]))] for array in (pending, here, gained)
         )
-        if not len(pending) or (was_weighed[pending].all() and _lacks_knots(fit, pending)):
+        if not len(pending) or (was_weighed[pending].all() and _lacks_modes(fit, pending)):
             break
         is_outgrown = sharing.any(forward.has_outgrown_grid(here, pending)) & (remaining > 1)
         is_outgrown &= not (is_steep and was_weighed[pending].all())
@@ -251,13 +258,16 @@ def refine(experiment: Experiment, guess: np.ndarray, population: Population | N
     for key, noise in posterior.noises.items():
         fit.pattern[key] = noise.pattern
     fit.pattern[:] /= experiment.spread
+    forward.most_work = np.inf
     return fit
 
 
-def _lacks_knots(fit: Fit, rows: np.ndarray) -> bool:
+def _lacks_modes(fit: Fit, rows: np.ndarray) -> bool:
     """Whether the data determine most of some function's roughest modes. The fit is then not worth finishing."""
     growing = [(part, counts) for part, counts in fit.posterior.prior.functions if counts[0] < MOST_KNOTS[len(counts)]]
     shares = [fit.determined[rows][:, _roughest(part, function_modes(n)[1])].mean(axis=1) for part, n in growing]
+    unseen = [(part, block) for part, block in fit.posterior.prior.blocks if block.prior == "smooth" and block.can_grow]
+    shares += [fit.determined[rows][:, _roughest(part, block.wavenumbers)].mean(axis=1) for part, block in unseen]
     misfit = fit.optimum.normal.squares[rows] / fit.posterior.counts[rows].clip(1) / fit.experiment.spread[rows] ** 2
     return bool(shares) and bool(((np.max(shares, axis=0) > 0.5) & (misfit.max(axis=1) > SOLVER_LEVEL**2)).all())
 
@@ -272,7 +282,7 @@ def _settle(fit: Fit, rows: np.ndarray, knows_noise: bool) -> np.ndarray:
         fit.determined[rows[pending]] = maximise_evidence(posterior, optimum, rows[pending])
         if not len(pending := pending[moves_all | prior.sharing.any(fit.determined[rows[pending]].any(axis=1))]):
             break
-        if knows_noise and _lacks_knots(fit, rows):
+        if knows_noise and _lacks_modes(fit, rows):
             break
         if turn < _TILTS:
             tilt_by_volume(posterior, optimum, rows[pending], fit.determined[rows[pending]])
@@ -283,12 +293,31 @@ def _settle(fit: Fit, rows: np.ndarray, knows_noise: bool) -> np.ndarray:
         before[pending] = np.minimum(more, before[pending])
         if not len(pending := pending[goes_on]):
             break
+    gained += _with_fresh_jacobians(posterior, optimum, rows)
     # The evidence takes the linearised step for granted. Where a fit could not take it, it has not settled.
     squares = optimum.normal.squares[rows]
     is_short = squares > 2 * optimum.freedom[rows].clip(1) * posterior.variance[rows] + posterior.resolution[rows]
     if is_short.any() and not prior.held.any():
         posterior.variance[rows] = np.where(is_short, squares / optimum.freedom[rows].clip(1), posterior.variance[rows])
         optimum.converged[rows] &= ~is_short.any(axis=1)
+    return gained
+
+
+def _with_fresh_jacobians(posterior: Posterior, optimum: Optimum, rows: np.ndarray) -> np.ndarray:
+    """For shared constants among many noisy signals. A Jacobian from slightly other amplitudes errs alike in each
+    signal, so that its bias stays while their error shrinks.
+    """
+    heads, gained = posterior.prior.heads, np.zeros(len(rows))
+    places = np.flatnonzero(heads.shared & ~heads.in_function)
+    errors, amplitudes = np.sqrt(optimum.variances[rows[0], places]), optimum.unknowns[rows, len(heads) :].size
+    if len(rows) > 1 and (amplitudes * errors**2 > optimum.unknowns[rows[0], places] ** 2).any():
+        for _ in range(_ROUNDS):
+            before = optimum.unknowns[rows[0], places]
+            posterior.forget()
+            optimum.linearise(posterior, rows)
+            gained += minimise(posterior, optimum, rows)
+            if (abs(optimum.unknowns[rows[0], places] - before) < errors / 10).all():
+                break
     return gained
 
 

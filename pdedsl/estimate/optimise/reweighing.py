@@ -6,7 +6,7 @@ import numpy as np
 
 from pdedsl import progress
 from pdedsl.estimate.model.arrangement import Arrangement
-from pdedsl.estimate.model.measurements import SOLVER_LEVEL
+from pdedsl.estimate.model.measurements import CLEAN, SOLVER_LEVEL
 from pdedsl.estimate.noise.findings import Noise, findings
 from pdedsl.estimate.noise.likelihood import Channel
 from pdedsl.estimate.noise.screening import chances, neighbour_correlation
@@ -39,7 +39,7 @@ def reweigh(
     counts, weighted = np.count_nonzero(weight, axis=2), screened * weight
     rms = np.sqrt(np.einsum("skm,skm->sk", weighted, weighted) / counts.clip(1))
     fitted, pattern = posterior.counts[rows] - optimum.freedom[rows], np.zeros(rms.shape)
-    is_suspect = np.zeros(rms.shape, bool)
+    is_suspect, floors = np.zeros(rms.shape, bool), excused / 3
     # Among many signals some would fail a test by chance, and each one that does costs as much as a hundred fits.
     alarm = FALSE_ALARM / max(1, len(experiment) / 10)
     for channel in range(rms.shape[1]):
@@ -47,17 +47,21 @@ def reweigh(
             placed = experiment.arrangement.place(weighted[some, channel])
             correlation, error = neighbour_correlation(placed, experiment.arrangement.axes)
             pattern[some, channel] = rms[some, channel] * np.sqrt(np.where(correlation > 3 * error, correlation, 0))
-        if len(some := np.flatnonzero(rms[:, channel] > excused[:, channel])):
+        # Where the data span decades, real noise may be that small. Unlike a solver's error, it is rough.
+        is_slight = (rms[:, channel] <= excused[:, channel]) & (pattern[:, channel] == 0) & (not experiment.is_clean)
+        floors[is_slight, channel] = (np.maximum(CLEAN, grid_error) * experiment.spread[rows, channel])[is_slight]
+        if len(some := np.flatnonzero(rms[:, channel] > 3 * floors[:, channel])):
             own, present = (some, channel), weight[some, channel] > 0
             found = chances(experiment.arrangement, weighted[own], predicted[own] * present, counts[own], fitted[own])
             is_suspect[own] = (np.min(list(found.values()), axis=0) < alarm) | (counts[own] <= FEW_SAMPLES)
             is_suspect[own] |= experiment.is_tied[rows[some], channel].any(axis=1)
+            is_suspect[own] &= ~is_slight[some] | (found["level"] < alarm)
     is_suspect &= counts - fitted >= _LEAST_FREEDOM
 
     noises = dict[tuple[int, int], Noise]()
     for k, channel in np.argwhere(is_suspect).tolist():
         progress.stage("choosing the noise model")
-        key, floor = (int(rows[k]), channel), excused[k, channel] / 3
+        key, floor = (int(rows[k]), channel), floors[k, channel]
         if noise := _noise_of(posterior, optimum, key, weight[k, channel], residuals[k, channel], floor):
             noises[key] = noise
     is_changed = np.isin(rows, [row for row, _ in (*noises, *posterior.noises)])

@@ -49,7 +49,10 @@ def combination_note(fit: Fit, row: int, names: set[str], covariance: np.ndarray
     firm = _echelon(directions[:, variances < min(0.25, 1e-3 * variances[-1])].T)
     for prefers_products in (True, False) if len(firm) else ():
         found = [_as_combination(values, relative, units, prefers_products) for relative in firm]
-        if _holds(fit, row, places, found, units):
+        # One name by itself would only say where along the trade-off the fit happened to stop.
+        if all(np.count_nonzero(combination.weights) > 1 for combination in found) and _holds(
+            fit, row, places, found, units
+        ):
             texts = [combination.text(list(constants), values) for combination in found]
             return f"{note} separately; they determine {' and '.join(texts)}"
     return f"{note} separately" if len(firm) else note
@@ -81,6 +84,9 @@ def _as_combination(
 
 def _holds(fit: Fit, row: int, places: list[int], combinations: list[_Combination], units: np.ndarray) -> bool:
     posterior, heads, values = fit.posterior, fit.experiment.heads, fit.optimum.unknowns[row, places]
+    if not any(combination.is_product for combination in combinations):
+        # Near 0 a value says nothing of how far a sum must hold to be more than a tangent.
+        units = np.maximum(units, heads.size[places])
     wanted, moved = [combination.at(values) for combination in combinations], []
     for direction in null_space(np.array([combination.slopes(values) for combination in combinations]) * units).T:
         for way in (-0.5, 0.5):

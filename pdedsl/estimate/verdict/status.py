@@ -21,6 +21,7 @@ from pdedsl.estimate.verdict.identifiability import (
     traded_off,
 )
 from pdedsl.estimate.verdict.profiles import interval_ends
+from pdedsl.estimate.verdict.ridges import hidden_ridges
 from pdedsl.estimate.verdict.uncertainty import uncertainty_of
 
 Status = Literal[
@@ -73,6 +74,8 @@ def judge(fit: Fit, rows: np.ndarray | None = None) -> Verdict:
     is_scaled = scaled_together(heads, values, fit.equations_of_heads(rows)[0]) if prior.functions else is_open & False
     reach = interval_ends(fit, rows, uncertainty, ~(is_open | is_scaled) & (fit.is_settled[rows] & ~is_misfit)[:, None])
     is_open |= is_scaled | traded_off(heads, values, reach, laplace) & ~is_misfit[:, None]
+    widths = uncertainty.quantile[:, None] * uncertainty.errors[:, : len(heads)]
+    is_open |= hidden_ridges(fit, rows, widths, ~is_open & fit.is_sound[rows, None])
     verdict.covariance[rows], verdict.quantile[rows] = uncertainty.covariance, uncertainty.quantile
     verdict.intervals[rows] = values[..., None] + reach * [-1, 1]
     _hold_other_answers(fit, rows, verdict)
