@@ -22,6 +22,7 @@ from pdedsl.estimate.model.heads import choose_knots
 from pdedsl.estimate.model.latents import Latents
 from pdedsl.estimate.noise.selection import ENOUGH
 from pdedsl.estimate.normal import invert, times
+from pdedsl.estimate.optimise.many_starts import has_many_starts
 from pdedsl.estimate.optimise.priors import Population
 from pdedsl.estimate.optimise.refinement import MISFIT, Detail, Fit, refine
 
@@ -134,6 +135,9 @@ class Driver:
         strain = np.array([other.strain for other in others])
         goes_on |= gains > DECISIVE + (strain.sum() if is_joint else strain)
         others = self._richer(richer, others, goes_on, work + spent)
+        # What the usual modes leave out of many starts biases a shared constant long before the fit shows it.
+        if fit.detail == Detail() and richer.is_sound.all() and has_many_starts(fit.posterior, fit.optimum):
+            return others
         for row, other, gain in zip(rows, others, gains, strict=True):
             answers[row] = other if gain > -DECISIVE else answers[row]
         return answers

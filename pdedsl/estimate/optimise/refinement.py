@@ -17,6 +17,7 @@ from pdedsl.estimate.model.latents import Latents
 from pdedsl.estimate.model.measurements import SOLVER_LEVEL
 from pdedsl.estimate.normal import eliminate
 from pdedsl.estimate.optimise.gauss_newton import Optimum, minimise, minimise_from_afar, take_misfit_as_noise
+from pdedsl.estimate.optimise.many_starts import has_many_starts, with_fresh_jacobians
 from pdedsl.estimate.optimise.posterior import Posterior
 from pdedsl.estimate.optimise.priors import Population, function_modes
 from pdedsl.estimate.optimise.reweighing import reweigh
@@ -293,31 +294,14 @@ def _settle(fit: Fit, rows: np.ndarray, knows_noise: bool) -> np.ndarray:
         before[pending] = np.minimum(more, before[pending])
         if not len(pending := pending[goes_on]):
             break
-    gained += _with_fresh_jacobians(posterior, optimum, rows)
+    if has_many_starts(posterior, optimum):
+        gained += with_fresh_jacobians(posterior, optimum)
     # The evidence takes the linearised step for granted. Where a fit could not take it, it has not settled.
     squares = optimum.normal.squares[rows]
     is_short = squares > 2 * optimum.freedom[rows].clip(1) * posterior.variance[rows] + posterior.resolution[rows]
     if is_short.any() and not prior.held.any():
         posterior.variance[rows] = np.where(is_short, squares / optimum.freedom[rows].clip(1), posterior.variance[rows])
         optimum.converged[rows] &= ~is_short.any(axis=1)
-    return gained
-
-
-def _with_fresh_jacobians(posterior: Posterior, optimum: Optimum, rows: np.ndarray) -> np.ndarray:
-    """For shared constants among many noisy signals. A Jacobian from slightly other amplitudes errs alike in each
-    signal, so that its bias stays while their error shrinks.
-    """
-    heads, gained = posterior.prior.heads, np.zeros(len(rows))
-    places = np.flatnonzero(heads.shared & ~heads.in_function)
-    errors, amplitudes = np.sqrt(optimum.variances[rows[0], places]), optimum.unknowns[rows, len(heads) :].size
-    if len(rows) > 1 and (amplitudes * errors**2 > optimum.unknowns[rows[0], places] ** 2).any():
-        for _ in range(_ROUNDS):
-            before = optimum.unknowns[rows[0], places]
-            posterior.forget()
-            optimum.linearise(posterior, rows)
-            gained += minimise(posterior, optimum, rows)
-            if (abs(optimum.unknowns[rows[0], places] - before) < errors / 10).all():
-                break
     return gained
 
 

@@ -21,7 +21,7 @@ from pdedsl.estimate.verdict.identifiability import (
     traded_off,
 )
 from pdedsl.estimate.verdict.profiles import interval_ends
-from pdedsl.estimate.verdict.ridges import hidden_ridges
+from pdedsl.estimate.verdict.ridges import beyond_zero
 from pdedsl.estimate.verdict.uncertainty import uncertainty_of
 
 Status = Literal[
@@ -75,7 +75,8 @@ def judge(fit: Fit, rows: np.ndarray | None = None) -> Verdict:
     reach = interval_ends(fit, rows, uncertainty, ~(is_open | is_scaled) & (fit.is_settled[rows] & ~is_misfit)[:, None])
     is_open |= is_scaled | traded_off(heads, values, reach, laplace) & ~is_misfit[:, None]
     widths = uncertainty.quantile[:, None] * uncertainty.errors[:, : len(heads)]
-    is_open |= hidden_ridges(fit, rows, widths, ~is_open & fit.is_sound[rows, None])
+    is_on_ridge, upward = beyond_zero(fit, rows, widths, ~is_open & fit.is_sound[rows, None])
+    is_open, reach[..., 1] = is_open | is_on_ridge, np.maximum(reach[..., 1], upward)
     verdict.covariance[rows], verdict.quantile[rows] = uncertainty.covariance, uncertainty.quantile
     verdict.intervals[rows] = values[..., None] + reach * [-1, 1]
     _hold_other_answers(fit, rows, verdict)

@@ -8,11 +8,14 @@ import numpy as np
 from scipy import special
 
 from pdedsl.estimate.normal import diagonal, outer
-from pdedsl.estimate.optimise.priors import VAGUE
+from pdedsl.estimate.optimise.many_starts import error_factors, has_many_starts
+from pdedsl.estimate.optimise.priors import VAGUE, Prior
 from pdedsl.estimate.optimise.refinement import Fit
 
 # No interval claims more than this accuracy of the solution, relative to its spread.
 _LEAST_ERROR = 1e-7
+# A constant's error, as a share of its value, from which it is weakly determined.
+_WEAK = 0.25
 _Z = float(special.ndtri(0.975))
 
 
@@ -53,6 +56,9 @@ def uncertainty_of(fit: Fit, rows: np.ndarray) -> Uncertainty:
         # The evidence leaves the priors in doubt, and a rougher one would give other values and wider intervals.
         other, covariance = solved(cautious=True)
         covariance = covariance + outer(other - step)
+        covariance = covariance * outer(_factors_of_weak(fit, rows, matrix, covariance))
+    if has_many_starts(posterior, fit.optimum):
+        covariance = covariance * outer(error_factors(posterior, fit.optimum, fit.determined))
 
     # An error as large as the one that is seen may mimic any unknown, and so counts in full against each.
     strained = laplace @ fit.optimum.normal[rows].weighed(posterior.variance[rows] / strain_of(fit, rows))[0] @ laplace
@@ -68,6 +74,21 @@ def uncertainty_of(fit: Fit, rows: np.ndarray) -> Uncertainty:
     quantile = np.where(freedom < 0.5, np.nan, special.stdtrit(freedom.clip(1), 0.975))
     quantile[is_stated | np.isfinite(posterior.stated[rows]).all(axis=1) & (freedom < 3)] = _Z
     return Uncertainty(covariance, laplace, quantile, step)
+
+
+def _factors_of_weak(fit: Fit, rows: np.ndarray, matrix: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    """(row, unknown): the priors were chosen at one value of a constant. Where that is weakly determined they would
+    differ across its interval, so its error is at least what plain priors give.
+    """
+    prior, heads, unknowns = fit.posterior.prior, fit.experiment.heads, fit.optimum.unknowns[rows]
+    is_weak, factors = diagonal(covariance) > (_WEAK * unknowns) ** 2, np.ones(unknowns.shape)
+    is_weak &= np.pad(heads.is_scale & ~heads.in_function, (0, unknowns.shape[1] - len(heads)))
+    if is_weak.any() and prior.sharing.members == 1:
+        plain = Prior.of(heads, len(fit.experiment), prior.population, prior.blocks)
+        plain.bend_moderately(unknowns, rows, by_factors=False)
+        variances = diagonal(prior.sharing.solve(matrix + plain.precision[rows], 0 * unknowns, prior.held)[1])
+        factors[is_weak] = np.sqrt(np.fmax(1, variances[is_weak] / diagonal(covariance)[is_weak]))
+    return factors
 
 
 def strain_of(fit: Fit, rows: np.ndarray) -> np.ndarray:
