@@ -222,7 +222,7 @@ def refine(
         pending, here, gained = (
             array[~sharing.any(np.isnan(fit.predicted[pending, 0, 0]))] for array in (pending, here, gained)
         )
-        if not len(pending) or (was_weighed[pending].all() and _lacks_modes(fit, pending)):
+        if not len(pending) or (was_weighed[pending].all() and _lacks_knots(fit, pending)):
             break
         is_outgrown = sharing.any(forward.has_outgrown_grid(here, pending)) & (remaining > 1)
         is_outgrown &= not (is_steep and was_weighed[pending].all())
@@ -263,12 +263,10 @@ def refine(
     return fit
 
 
-def _lacks_modes(fit: Fit, rows: np.ndarray) -> bool:
+def _lacks_knots(fit: Fit, rows: np.ndarray) -> bool:
     """Whether the data determine most of some function's roughest modes. The fit is then not worth finishing."""
     growing = [(part, counts) for part, counts in fit.posterior.prior.functions if counts[0] < MOST_KNOTS[len(counts)]]
     shares = [fit.determined[rows][:, _roughest(part, function_modes(n)[1])].mean(axis=1) for part, n in growing]
-    unseen = [(part, block) for part, block in fit.posterior.prior.blocks if block.prior == "smooth" and block.can_grow]
-    shares += [fit.determined[rows][:, _roughest(part, block.wavenumbers)].mean(axis=1) for part, block in unseen]
     misfit = fit.optimum.normal.squares[rows] / fit.posterior.counts[rows].clip(1) / fit.experiment.spread[rows] ** 2
     return bool(shares) and bool(((np.max(shares, axis=0) > 0.5) & (misfit.max(axis=1) > SOLVER_LEVEL**2)).all())
 
@@ -283,7 +281,7 @@ def _settle(fit: Fit, rows: np.ndarray, knows_noise: bool) -> np.ndarray:
         fit.determined[rows[pending]] = maximise_evidence(posterior, optimum, rows[pending])
         if not len(pending := pending[moves_all | prior.sharing.any(fit.determined[rows[pending]].any(axis=1))]):
             break
-        if knows_noise and _lacks_modes(fit, rows):
+        if knows_noise and _lacks_knots(fit, rows):
             break
         if turn < _TILTS:
             tilt_by_volume(posterior, optimum, rows[pending], fit.determined[rows[pending]])

@@ -95,6 +95,8 @@ def judge(fit: Fit, rows: np.ndarray | None = None) -> Verdict:
         _exceeds_stated(fit, rows),
         fit.grid_error[rows] > np.maximum(10 * SOLVER_LEVEL, fit.misfit[rows]),
     )
+    # Nor may a grid be so coarse that it would excuse a misfit.
+    is_coarse |= (3 * fit.grid_error[rows] > MISFIT) & (not fit.posterior.forward.has_shocks)
     is_sparse = (fit.posterior.counts[rows].sum(axis=1) < _FEW_TO_CHECK) & np.isnan(experiment.stated[rows]).all(axis=1)
     is_plain = fit.is_sound[rows] & ~(is_open | is_stuck | np.isinf(reach).any(axis=2)).any(axis=1)
     is_plain &= ~(exceeds | is_coarse | is_sparse | bool(left_open) | experiment.sensor_offsets)
