@@ -67,7 +67,10 @@ class Driver:
         if experiment.declares_grid and (origin := origin_of(answers)) in ("equation", "unknown"):
             converged = experiment.without_grid()
             is_usable = all(answer.is_sound for answer in answers)
-            others = self._from(converged, _heads_of(answers, converged) if is_usable else guess)
+            if is_usable and answers[0].fit.windows is None:
+                others = self._resolved(converged, converged.heads.off_bounds(_heads_of(answers, converged)))
+            else:
+                others = self._from(converged, _heads_of(answers, converged) if is_usable else guess)
             evidence = sum(map(handicap, others, answers))
             if evidence < -DECISIVE - sum(answer.strain for answer in answers):
                 origin = "grid"

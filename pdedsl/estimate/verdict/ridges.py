@@ -26,10 +26,10 @@ def beyond_zero(fit: Fit, rows: np.ndarray, widths: np.ndarray, is_wanted: np.nd
     """
     prior, heads, members = fit.posterior.prior, fit.experiment.heads, fit.posterior.prior.sharing.members
     values, is_open, reach = fit.optimum.unknowns[rows, : len(heads)], np.zeros(widths.shape, bool), 0 * widths
-    is_weak = is_wanted & ~heads.in_function & (heads.lower == 0) & (values + _FAR * widths < heads.upper)
+    is_weak = is_wanted & ~heads.in_function & (heads.lower <= 0) & (values + _FAR * widths < heads.upper)
     is_weak &= fit.determined[rows].any(axis=1, keepdims=True) & (prior.population is None)
-    is_at_zero = is_weak & (values < widths / 4)
-    is_weak = is_at_zero | (is_weak & (values < 2 * widths) & (len(heads.constants) > 1))
+    is_at_zero = is_weak & (heads.lower == 0) & (values < widths / 4)
+    is_weak = is_at_zero | (is_weak & (abs(values) < 2 * widths) & (len(heads.constants) > 1))
     if members > 1:
         is_weak &= is_weak.cumsum(axis=0) == 1
     own, place = np.nonzero(is_weak)
