@@ -24,7 +24,7 @@ KINDS = {
     "correlated in space": lambda white, random: CLEAN + 2 * gaussian_filter1d(white, 1.2, axis=1),
     "an offset for each sensor": lambda white, random: CLEAN + white + 2 * random.standard_normal(len(X)),
     "a gain for each frame": lambda white, random: CLEAN * random.normal(1, 0.05, (len(T), 1)) + white,
-    "outliers": lambda white, random: CLEAN + white + 30 * (random.random(CLEAN.shape) < 0.02),
+    "outliers": lambda white, random: CLEAN + white + 80 * (random.random(CLEAN.shape) < 0.02),
 }
 
 
@@ -64,3 +64,8 @@ def test_counts_that_grow_by_five_decades_are_weighed_though_their_noise_is_slig
     (signal,) = pdedsl.fit("u_t = D*u_xx + g*u\nx in [0, 1]\nu = 0 on boundary", data).signals
     low, high = signal.coefficients["D"].interval
     assert (signal.status, signal.noise) == ("ok", "counts") and 0.02 < low < 0.05 < high < 0.15
+
+
+def test_a_function_is_not_reported_where_only_outliers_went():
+    signal = fitted("outliers", FAMILY.replace("k*u", "f(u)"))
+    assert signal.coefficients["f"].at[0][-1] == pytest.approx(CLEAN.max(), abs=4)

@@ -156,18 +156,25 @@ class Driver:
         return [own[0] if len(own) == 1 else _ranked([[answer] for answer in own])[0] for own in found]
 
     def _with_offsets(self, experiment: Experiment, answers: list[Answer]) -> list[Answer]:
-        """Between few sensors a very rough start can mimic offsets. Free offsets win if they need no such start."""
+        """Between few sensors a very rough start can mimic offsets. Free offsets win if they need no such start, and
+        rule out its constants.
+        """
         if self._is_joint(experiment) or experiment.sensor_offsets or len(experiment.data.points) < ENOUGH:
             return answers
-        if len(rows := np.flatnonzero([answer.is_sound and _has_rough_unseen_start(answer) for answer in answers])):
-            levelled = replace(experiment.select(rows), sensor_offsets=True)
-            guess = first_guess(levelled)
-            guess = search(levelled, None, None, False).best if guess is None else levelled.heads.off_bounds(guess)
-            fit, rough = refine(levelled, guess, None, Detail()), np.array([answers[row].misfit for row in rows])
-            is_as_good = fit.is_sound & (fit.misfit < rough * (1 + len(experiment.frame) ** -0.5))
-            others = self._richer(fit, answers_of(fit), is_as_good)
-            for k in np.flatnonzero(is_as_good):
-                answers[rows[k]] = others[k]
+        rows = np.flatnonzero([answer.is_sound and _has_rough_unseen_start(answer) for answer in answers])
+        if not len(rows):
+            return answers
+        levelled, before = replace(experiment.select(rows), sensor_offsets=True), [answers[row] for row in rows]
+        guess = first_guess(levelled)
+        guess = search(levelled, None, None, False).best if guess is None else levelled.heads.off_bounds(guess)
+        fit = refine(levelled, guess, None, Detail())
+        places, tolerance = list(levelled.heads.constants.values()), 1 + len(experiment.frame) ** -0.5
+        gaps = (fit.optimum.unknowns[:, places] - _heads_of(before, levelled)[:, places]) ** 2
+        is_as_good = fit.is_sound & (fit.misfit < tolerance * np.array([answer.misfit for answer in before]))
+        is_as_good &= (gaps > 2 * DECISIVE * fit.optimum.variances[:, places]).any(axis=1)
+        others = self._richer(fit, answers_of(fit), is_as_good)
+        for k in np.flatnonzero(is_as_good):
+            answers[rows[k]] = others[k]
         return answers
 
     def _without_population(self, experiment: Experiment, answers: list[Answer]) -> list[Answer]:

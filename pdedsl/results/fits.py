@@ -60,7 +60,8 @@ def fit_experiment(
 
     def fit_batch(batch: slice) -> tuple[Forecaster, Sequence[Signal], str | None]:
         part = experiment.select(batch)
-        (answers, origin), ranges = knowledge.driver.run(part), argument_ranges(part.family, part.data)
+        answers, origin = knowledge.driver.run(part)
+        ranges = _without_outliers(argument_ranges(part.family, part.data), answers)
         signals, verdicts = _signals(answers, ranges)
         forecaster = Forecaster(part, answers, verdicts)
         novelties = knowledge.novelty(part) if knowledge.novelty else [""] * len(part)
@@ -80,6 +81,18 @@ def fit_experiment(
         progress(len(signals))
     whole = Forecaster(experiment, answers, verdicts)
     return Result(chained(parts), lambda intervals: whole.dataset(horizon, intervals), tuple(notes))
+
+
+def _without_outliers(ranges: Mapping[str, np.ndarray], answers: list[Answer]) -> dict[str, np.ndarray]:
+    """A field never visited what only an outlier reads."""
+    ranges = {name: np.array(span) for name, span in ranges.items()}
+    for number, (fit, row, *_) in enumerate(answers if ranges else ()):
+        for channel, name in enumerate(fit.experiment.channels):
+            noise = fit.posterior.noises.get((row, channel))
+            if name in ranges and noise and len(noise.outliers) and fit.windows is None:
+                kept = fit.experiment.values[row, channel, np.setdiff1d(noise.samples, noise.outliers)]
+                ranges[name][number] = kept.min(), kept.max()
+    return ranges
 
 
 def _signals(answers: list[Answer], ranges: Mapping[str, np.ndarray]) -> tuple[Sequence[Signal], dict[Fit, Verdict]]:
