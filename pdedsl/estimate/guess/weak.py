@@ -218,6 +218,9 @@ class WeakForm:
         change = (self.mass * (tests.of_values @ projected)).reshape(*projected.shape[:2], -1)
         return Normal.of(integrated[:, :, 1:], change - integrated[:, :, 0])
 
+    def sharpen(self, rows: np.ndarray) -> np.ndarray:
+        return np.zeros(len(rows), bool)
+
     def squares(self, unknowns: np.ndarray, rows: np.ndarray) -> np.ndarray:
         return self.equations(self.projected[rows], self.rates(unknowns[:, None], rows), self.tests).squares
 
@@ -262,6 +265,9 @@ class _Quadratic:
         self.prior, self.counts, self.stated, self.variance = form.prior, form.counts, form.stated, form.variance
         # Away from the origin the sum of squares is a difference of large numbers.
         self.least_variance = self.resolution = np.fmax(form.least_variance, 1e-13 * self.normal.squares)
+
+    def sharpen(self, rows: np.ndarray) -> np.ndarray:
+        return np.zeros(len(rows), bool)
 
     def squares(self, unknowns: np.ndarray, rows: np.ndarray) -> np.ndarray:
         return self.linearise(unknowns, rows).squares

@@ -67,9 +67,10 @@ def boundary_series(
         others = [along for k, along in enumerate(lattice.coordinates) if k != axis]
         times = system.direction * lattice.times[:: system.direction]
         readings, doubt = values[:, :: system.direction], np.zeros(values.shape[:2])
-        is_real = np.ones(doubt.shape, bool)
+        is_real: np.ndarray = np.ones(doubt.shape, bool)
         if not others:
-            is_real = is_read[:, channel][..., nearest[abs(weights) > 1e-9 * abs(weights).max()]].all(axis=-1)
+            is_used = abs(weights) > 1e-9 * abs(weights).max()
+            is_real = np.asarray(is_read[:, channel][..., nearest[is_used]].all(axis=-1))
             times, readings, is_real, doubt = _bridged(times, readings, is_real[:, :: system.direction])
         spline = tabulate(readings, coordinates := [times, *others])
         series[call.function] = Boundary(
