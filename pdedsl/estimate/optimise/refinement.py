@@ -96,6 +96,17 @@ class Fit:
         return self.is_settled & ~self.has_pattern
 
     @cached_property
+    def _is_mostly_noise(self) -> np.ndarray:
+        """For each signal: over all of its samples, or among the highest where the noise rises with the level."""
+        found = self.misfit > _MOSTLY_NOISE
+        for (row, channel), noise in self.posterior.noises.items():
+            if "level" in noise.model.kinds:
+                level = abs(self.predicted[row, channel])
+                is_high = level > level.max() / 2
+                found[row] |= np.std(self.residuals[row, channel, is_high]) > _MOSTLY_NOISE * level.max() / 2
+        return found
+
+    @cached_property
     def _unresolved(self) -> list[tuple[bool, bool, np.ndarray]]:
         """For each latent function: whether it is one of the heads, whether it may have more modes, and for each
         signal whether its roughest ones matter.
@@ -116,7 +127,7 @@ class Fit:
             # The next modes will explain less than these do, which must be a fair part of any pattern.
             matters &= squares > (self.posterior.equation_error / self.posterior.variance).sum(axis=1) / 10
             # Detail that the sensors barely resolve looks like noise until there are modes enough for it.
-            matters |= block.can_grow & (self.misfit > _MOSTLY_NOISE)
+            matters |= block.can_grow & self._is_mostly_noise
             if block.prior in ("flat", "smooth") or block.can_grow:
                 found.append((False, block.can_grow, matters))
         if any(start.is_presumed for _, start in self.posterior.forward.latents.starts):
