@@ -18,16 +18,17 @@ def noisy(u, noise, seed=0):
     return u + noise * np.random.default_rng(seed).standard_normal(u.shape)
 
 
-def test_two_rates_that_can_be_swapped_are_both_reported():
+@pytest.mark.parametrize("start", ["u = sin(pi*x) at t = 0", ""])
+def test_two_rates_that_can_be_swapped_are_both_reported(start):
     t, x = np.linspace(0.1, 6, 40), np.linspace(0.1, 0.9, 9)
     w = np.exp(-0.2 * np.pi**2 * t / 10) * (np.exp(-0.4 * t) - np.exp(-2 * t)) / 1.6
-    family = """
+    family = f"""
         u_t = 0.02*u_xx - a*u
         w_t = 0.02*w_xx + u - b*w
         x in [0, 1]
         u = 0 on boundary
         w = 0 on boundary
-        u = sin(pi*x) at t = 0
+        {start}
         w = 0 at t = 0
     """
     (signal,) = pdedsl.fit(family, {"w": noisy(np.outer(w, np.sin(np.pi * x)), 0.002), "t": t, "x": x}).signals

@@ -14,7 +14,7 @@ from pdedsl.estimate.model.experiment import Experiment
 from pdedsl.estimate.model.heads import Heads
 from pdedsl.estimate.model.latents import Latents
 from pdedsl.estimate.normal import diagonal
-from pdedsl.estimate.optimise.gauss_newton import Optimum, minimise_from_afar
+from pdedsl.estimate.optimise.gauss_newton import Optimum, minimise, minimise_from_afar
 from pdedsl.estimate.optimise.posterior import Posterior
 from pdedsl.estimate.optimise.priors import VAGUE, Population
 from pdedsl.estimate.optimise.refinement import forward_model
@@ -77,7 +77,9 @@ def search(experiment: Experiment, population: Population | None, hints: np.ndar
         if not len(pending := pending[[not searcher.is_settled(group, False) for group in pending.tolist()]]):
             break
     searcher.descend(
-        [(group, start) for group in range(len(searcher.groups)) for start in searcher.exchanged(group)], heads
+        [(group, start) for group in range(len(searcher.groups)) for start in searcher.exchanged(group)],
+        heads,
+        latents_first=True,
     )
     return searcher.minima()
 
@@ -135,7 +137,8 @@ class _Searcher:
         # Where the data cannot tell, the natural sizes come first.
         return starts[np.concatenate(misfits).round(3).argsort(kind="stable")]
 
-    def descend(self, starts: list[tuple[int, np.ndarray]], within: Heads) -> None:
+    def descend(self, starts: list[tuple[int, np.ndarray]], within: Heads, latents_first: bool = False) -> None:
+        """With `latents_first` they adapt before the heads move, so that a poor start cannot drive good heads off."""
         if not starts:
             return
         rows, unknowns = np.concatenate([self.groups[group] for group, _ in starts]), np.vstack([s for _, s in starts])
@@ -143,6 +146,8 @@ class _Searcher:
         prior = posterior.prior = replace(posterior.prior, heads=within)
         prior.bend_moderately(unknowns, everyone, by_factors=True)
         optimum = Optimum.at(posterior, unknowns)
+        if latents_first:
+            minimise(posterior, optimum, everyone, 4, np.arange(unknowns.shape[1]) < len(within), negligible=1.0)
         minimise_from_afar(posterior, optimum, _ITERATIONS)
         variance = np.fmax(optimum.normal.squares / posterior.counts.clip(1), posterior.least_variance)
         matrix = optimum.normal.weighed(variance + 1e-300)[0] + prior.equations(optimum.unknowns, everyone)[0]
