@@ -29,12 +29,12 @@ _HARMLESS = 0.3
 
 def origin_of(answers: list[Answer]) -> Origin:
     """From fits on the declared grid, by one converged solve of each. "unknown" where that cannot tell."""
+    if np.median([answer.misfit for answer in answers]) < CLEAN:
+        return "grid"
     fit, (_, rows) = max(by_fit(answers).items(), key=lambda entry: len(entry[1][1]))
     rows = np.arange(len(fit.experiment)) if fit.posterior.prior.sharing.members > 1 else rows[fit.is_sound[rows]]
     if 2 * sum(answer.is_sound for answer in answers) <= len(answers) or not len(rows):
         return "unknown"
-    if np.median(fit.misfit[rows]) < CLEAN / 10:
-        return "grid"
     progress.stage("checking the declared grid")
     posterior, heads, sharing = fit.posterior, fit.experiment.heads, fit.posterior.prior.sharing
     forward = forward_model(posterior.forward.latents.under(fit.experiment.without_grid()))

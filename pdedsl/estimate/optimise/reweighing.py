@@ -42,15 +42,19 @@ def reweigh(
     is_suspect, floors = np.zeros(rms.shape, bool), excused / 3
     # Among many signals some would fail a test by chance, and each one that does costs as much as a hundred fits.
     alarm = FALSE_ALARM / max(1, len(experiment) / 10)
+    # Clean signals have no noise to name: what is smooth in their residual is the equation's error, and that is all.
+    is_clean_batch = experiment.is_clean and alarm < FALSE_ALARM
     for channel in range(rms.shape[1]):
-        if len(some := np.flatnonzero(rms[:, channel] <= excused[:, channel])):
+        if len(some := np.flatnonzero((rms[:, channel] <= excused[:, channel]) | is_clean_batch)):
             placed = experiment.arrangement.place(weighted[some, channel])
             correlation, error = neighbour_correlation(placed, experiment.arrangement.axes)
             pattern[some, channel] = rms[some, channel] * np.sqrt(np.where(correlation > 3 * error, correlation, 0))
         # Where the data span decades, real noise may be that small. Unlike a solver's error, it is rough.
         is_slight = (rms[:, channel] <= excused[:, channel]) & (pattern[:, channel] == 0) & (not experiment.is_clean)
         floors[is_slight, channel] = (np.maximum(CLEAN, grid_error) * experiment.spread[rows, channel])[is_slight]
-        if len(some := np.flatnonzero(rms[:, channel] > 3 * floors[:, channel])):
+        is_smooth = pattern[:, channel] ** 2 > rms[:, channel] ** 2 / 2
+        pattern[~is_smooth & (rms[:, channel] > excused[:, channel]), channel] = 0
+        if len(some := np.flatnonzero((rms[:, channel] > 3 * floors[:, channel]) & ~is_smooth)):
             own, present = (some, channel), weight[some, channel] > 0
             found = chances(experiment.arrangement, weighted[own], predicted[own] * present, counts[own], fitted[own])
             is_suspect[own] = (np.min(list(found.values()), axis=0) < alarm) | (counts[own] <= FEW_SAMPLES)
