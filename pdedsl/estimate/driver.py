@@ -100,9 +100,9 @@ class Driver:
         starts = np.repeat(experiment.heads.off_bounds(guess), len(begins), axis=0)
         return answers_of(replace(Driver()._resolved(windows, starts)[0].fit, windows=begins))
 
-    def _resolved(self, experiment: Experiment, guess: np.ndarray, detail: Detail = Detail()) -> list[Answer]:  # noqa: B008
+    def _resolved(self, experiment: Experiment, guess: np.ndarray) -> list[Answer]:
         """Doubles the modes of latent functions for as long as their number matters."""
-        answers = answers_of(fit := refine(experiment, guess, self.population, detail))
+        answers = answers_of(fit := refine(experiment, guess, self.population, Detail()))
         return self._richer(fit, answers, np.ones(len(answers), bool))
 
     def _richer(self, fit: Fit, answers: list[Answer], may_grow: np.ndarray, work: float = 0) -> list[Answer]:
@@ -114,10 +114,7 @@ class Driver:
         detail = Detail(*(np.array(fit.detail) * (1 + fit.wants_more[rows].any(axis=0))).tolist())
         subset = experiment.select(rows)
         if detail.functions > 1:
-            own = choose_knots(subset.family, subset.data, detail.functions)
-            subset = replace(
-                subset, knots={**own, **{name: experiment.knots[name] for name in own if name in experiment.fixed}}
-            )
+            subset = _with_own_knots(subset, detail.functions)
         # A Jacobian takes a solve for each unknown.
         spent = fit.posterior.forward.work / len(experiment)
         if (
@@ -184,9 +181,7 @@ class Driver:
             if fit.windows is None:
                 is_unusual[numbers] = ~fit.is_sound[rows] | _contradicts_population(fit, rows)
         if len(rows := np.flatnonzero(is_unusual)):
-            subset = experiment.select(rows)
-            knots = {name: experiment.knots[name] for name in experiment.fixed if name in experiment.knots}
-            subset = replace(subset, knots=choose_knots(subset.family, subset.data) | knots)
+            subset = _with_own_knots(experiment.select(rows))
             guess, untrained = first_guess(subset), Driver()
             others = untrained._second_tries(subset, untrained._from(subset, guess), has_searched=guess is None)
             for row, other in zip(rows, others, strict=True):
@@ -224,6 +219,12 @@ class Driver:
             if failures == _PATIENCE:
                 break
         return answers
+
+
+def _with_own_knots(experiment: Experiment, detail: float = 1) -> Experiment:
+    """Chosen anew for its data. A function that is fixed keeps the knots of its weights."""
+    kept = {name: knots for name, knots in experiment.knots.items() if name in experiment.fixed}
+    return replace(experiment, knots=choose_knots(experiment.family, experiment.data, detail) | kept)
 
 
 def _has_rough_unseen_start(answer: Answer) -> bool:

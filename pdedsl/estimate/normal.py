@@ -6,7 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import special
 
+# The standard errors that a 95% interval spans on each side, where the noise is known.
+Z_95 = float(special.ndtri(0.975))
 _RIDGE = 1e-12
 
 

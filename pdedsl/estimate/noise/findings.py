@@ -16,6 +16,7 @@ from pdedsl.estimate.noise.filters import Filter
 from pdedsl.estimate.noise.likelihood import CLIPPING, NoiseModel, Solved, fit_kinds
 from pdedsl.estimate.noise.selection import ENOUGH
 from pdedsl.estimate.noise.spectra import SMOOTHNESS
+from pdedsl.estimate.normal import Z_95
 
 # Correlation is the instrument's where it is this many times shorter than the signal's own scale.
 _SHORTER = 5.0
@@ -77,7 +78,7 @@ def findings(solved: Solved, samples: np.ndarray, constants: list[int], has_func
         # Where the equation's error outweighs the noise, the noise's level says nothing of how far to trust a sample.
         plain = fit_kinds(plain, marginal - {"level"})
         pattern = _pattern(solved, plain, errors, trend)
-    other, reach = solved.step - plain.step, special.ndtri(0.975) * np.sqrt(np.diag(plain.covariance))
+    other, reach = solved.step - plain.step, Z_95 * np.sqrt(np.diag(plain.covariance))
     is_moved = bool(doubted) and (abs(other) > reach)[constants].any()
     if not (errors or trend or is_moved):
         return whole

@@ -7,16 +7,15 @@ then chooses holds them there. One decaying mode would so seem to tell a diffusi
 from __future__ import annotations
 
 import numpy as np
-from scipy import special
 
 from pdedsl.estimate.answers import DECISIVE
+from pdedsl.estimate.normal import Z_95
 from pdedsl.estimate.optimise.gauss_newton import Optimum, cost, minimise
 from pdedsl.estimate.optimise.priors import Prior
 from pdedsl.estimate.optimise.refinement import Fit
 
 # In half-widths of the interval. Where that is right, chi-squared rises by hundreds.
 _FAR = 10.0
-_Z = float(special.ndtri(0.975))
 
 
 def beyond_zero(fit: Fit, rows: np.ndarray, widths: np.ndarray, is_wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -52,5 +51,7 @@ def beyond_zero(fit: Fit, rows: np.ndarray, widths: np.ndarray, is_wanted: np.nd
     has_left = (abs(ends - values[group]) > 2 * widths[group]) & ~heads.in_function
     is_ridge = (there - here < 2 * DECISIVE * np.sqrt(members)) & (has_left.any(axis=1).sum(axis=1) > 1)
     np.logical_or.at(is_open, group[is_ridge], has_left[is_ridge])
-    reach[own, place] = _FAR * widths[own, place] * _Z / np.sqrt(np.nan_to_num(there - here, nan=np.inf).clip(_Z**2))
+    reach[own, place] = (
+        _FAR * widths[own, place] * Z_95 / np.sqrt(np.nan_to_num(there - here, nan=np.inf).clip(Z_95**2))
+    )
     return is_open, np.nan_to_num(reach) * is_at_zero

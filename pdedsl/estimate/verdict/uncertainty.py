@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from pdedsl.estimate.normal import diagonal, outer
+from pdedsl.estimate.normal import Z_95, diagonal, outer
 from pdedsl.estimate.optimise.many_starts import error_factors, has_many_starts
 from pdedsl.estimate.optimise.priors import VAGUE, Prior
 from pdedsl.estimate.optimise.refinement import Fit
@@ -16,7 +16,6 @@ from pdedsl.estimate.optimise.refinement import Fit
 _LEAST_ERROR = 1e-7
 # A constant's error, as a share of its value, from which it is weakly determined.
 _WEAK = 0.25
-_Z = float(special.ndtri(0.975))
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,7 @@ def uncertainty_of(fit: Fit, rows: np.ndarray) -> Uncertainty:
     covariance = covariance + added + strained + sharing.from_others(laplace, added + sharing.members * strained)
     is_stated = (posterior.variance[rows] <= posterior.stated[rows] ** 2 * (1 + 1e-9)).all(axis=1)
     quantile = np.where(freedom < 0.5, np.nan, special.stdtrit(freedom.clip(1), 0.975))
-    quantile[is_stated | np.isfinite(posterior.stated[rows]).all(axis=1) & (freedom < 3)] = _Z
+    quantile[is_stated | np.isfinite(posterior.stated[rows]).all(axis=1) & (freedom < 3)] = Z_95
     return Uncertainty(covariance, laplace, quantile, step)
 
 
