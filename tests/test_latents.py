@@ -84,11 +84,12 @@ def test_a_front_that_invades_an_unstable_state(domain):
     assert_found(signal, 0.3, D=1, g=1)
 
 
-def test_a_pulse_as_narrow_as_the_sensors_spacing_is_no_noise():
+@pytest.mark.parametrize("seed", [2, 6])
+def test_a_pulse_as_narrow_as_the_sensors_spacing_is_no_noise(seed):
     t, x = np.linspace(0, 10, 12), np.linspace(0, 20, 15)
     variance = 0.5 + 0.1 * t[:, None]
     u = np.exp(-((x - 4 - 1.2 * t[:, None]) ** 2) / 2 / variance) / np.sqrt(variance)
-    (signal,) = pdedsl.fit("u_t = D*u_xx - v*u_x", {"u": noisy(u, 0.01, 2), "t": t, "x": x}).signals
+    (signal,) = pdedsl.fit("u_t = D*u_xx - v*u_x", {"u": noisy(u, 0.01, seed), "t": t, "x": x}).signals
     assert_found(signal, 0.1, D=0.05, v=1.2)
 
 

@@ -22,9 +22,9 @@ class Lattice:
     is_original: bool
 
     def noise(self) -> np.ndarray:
-        """(signal, state): the noise's standard deviation, from differences of high order along every axis.
+        """(part, signal, state): the noise's standard deviation, from differences of high order along every axis.
 
-        It is the larger of that among high and that among low values: half of the data may be clipped, or all zero.
+        The parts are the high values, the low ones, and all. One with too few samples has NaN.
         """
         levels, variance = self.values[:, :, : max(8, 8000 // self.values[0, 0, 0].size)], 1.0
         matrices, centres = [], []
@@ -42,8 +42,8 @@ class Lattice:
         for chosen in (is_high, ~is_high, is_high | ~is_high):
             count = chosen.sum(axis=2, keepdims=True)
             middle = np.take_along_axis(np.sort(np.where(chosen, sizes, np.inf), axis=2), count // 2, axis=2)
-            medians.append(np.where(count >= min(_FEWEST_DIFFERENCES, sizes.shape[2]), middle, 0)[..., 0])
-        return np.max(medians, axis=0) / (0.6745 * math.sqrt(variance))
+            medians.append(np.where(count >= min(_FEWEST_DIFFERENCES, sizes.shape[2]), middle, np.nan)[..., 0])
+        return np.array(medians) / (0.6745 * math.sqrt(variance))
 
     def without_spikes(self, threshold: np.ndarray) -> Lattice:
         """Values that stand out along every axis give way to the median of their neighbours."""

@@ -23,6 +23,8 @@ from pdedsl.solve.space.starts import split_parts
 CLEAN = 1e-5
 # A residual under this share of the data's spread is within what solvers, ours or the data's, get wrong.
 SOLVER_LEVEL = 1e-3
+# Noise, as a share of the data's spread, that few instruments make.
+MOSTLY_NOISE = 0.3
 # So many equal readings at one end of the range hint at clipping.
 FEWEST_CLIPPED = 3
 
@@ -215,10 +217,20 @@ class Measurements:
         return np.where(spread > 0, spread, 1.0)
 
     @cached_property
-    def noise(self) -> np.ndarray:
-        """(signal, channel): a first estimate of the noise."""
+    def _noise_by_level(self) -> np.ndarray:
         noise = self.raw_lattice.noise()
         return noise if self.raw_lattice.is_original else np.maximum(1.5 * noise, 3 * CLEAN * self._typical_deviation)
+
+    @cached_property
+    def noise(self) -> np.ndarray:
+        """(signal, channel): a first estimate, where it is largest. Half of the data may be clipped, or all zero."""
+        return np.fmax.reduce(self._noise_by_level, initial=0.0)
+
+    @cached_property
+    def sure_noise(self) -> np.ndarray:
+        """`noise`, or the least that any level shows where the rest may be detail that the sensors barely resolve."""
+        least = np.fmin.reduce(self._noise_by_level, initial=np.inf)
+        return np.where(self.noise > MOSTLY_NOISE * self.spread, least, self.noise)
 
     @cached_property
     def comes_down_to_zero(self) -> list[int]:

@@ -90,7 +90,7 @@ def _latent(experiment: Experiment, name: str, detail: float) -> Start:
     seen_as = next((other for other in (name, position_of(name)) if other in channels), None)
     channel = channels.index(seen_as) if seen_as else 0
     frame, size = lattice.values[:, channel, 0], experiment.spread[:, channel]
-    noise = np.maximum(experiment.noise[:, channel], CLEAN * size)
+    noise = np.maximum(experiment.sure_noise[:, channel], CLEAN * size)
     is_first_frame = seen_as == name and lattice.times[0] == experiment.sampling.times[0]
     if experiment.is_clean and is_first_frame and detail == 1 and min(map(len, lattice.coordinates)) > _DENSE:
         return Start(base=frame, is_presumed=True)

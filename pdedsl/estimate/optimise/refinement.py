@@ -14,7 +14,7 @@ from pdedsl.estimate.model.experiment import Experiment
 from pdedsl.estimate.model.forward import Forward
 from pdedsl.estimate.model.heads import MOST_KNOTS
 from pdedsl.estimate.model.latents import Latents
-from pdedsl.estimate.model.measurements import SOLVER_LEVEL
+from pdedsl.estimate.model.measurements import MOSTLY_NOISE, SOLVER_LEVEL
 from pdedsl.estimate.normal import eliminate
 from pdedsl.estimate.optimise.gauss_newton import Optimum, minimise, minimise_from_afar, take_misfit_as_noise
 from pdedsl.estimate.optimise.many_starts import has_many_starts, with_fresh_jacobians
@@ -35,8 +35,6 @@ MISFIT = 0.2
 _UNRESOLVED = 0.3
 # The chance that such modes, where they have no prior, seem to be more than noise.
 _CHANCE = 1e-3
-# A residual, as a share of the data's spread, that few instruments make.
-_MOSTLY_NOISE = 0.3
 
 
 class Detail(NamedTuple):
@@ -98,12 +96,12 @@ class Fit:
     @cached_property
     def _is_mostly_noise(self) -> np.ndarray:
         """For each signal: over all of its samples, or among the highest where the noise rises with the level."""
-        found = self.misfit > _MOSTLY_NOISE
+        found = self.misfit > MOSTLY_NOISE
         for (row, channel), noise in self.posterior.noises.items():
             if "level" in noise.model.kinds:
                 level = abs(self.predicted[row, channel])
                 is_high = level > level.max() / 2
-                found[row] |= np.std(self.residuals[row, channel, is_high]) > _MOSTLY_NOISE * level.max() / 2
+                found[row] |= np.std(self.residuals[row, channel, is_high]) > MOSTLY_NOISE * level.max() / 2
         return found
 
     @cached_property
