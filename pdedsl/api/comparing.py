@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from pdedsl.api.inputs import read_options, require, say
+from pdedsl.api.inputs import placing, read_options, require, say, with_settings
 from pdedsl.api.outputs import OptionalPath, check_outputs
 from pdedsl.api.splitting import Split, split_data
 from pdedsl.api.training import DEFAULT_CONTEXT, refuse_for_methods, train_method
@@ -39,6 +39,7 @@ def compare(
     minutes: float | None = None,
     sweeps: Mapping[str, Sequence[float]] | None = None,
     network: Mapping[str, float] | None = None,
+    set: Mapping[str, float] | None = None,
     seed: int = 0,
     device: str = "auto",
     clock: Callable[[], float] = time.perf_counter,
@@ -50,9 +51,10 @@ def compare(
     """
     check_outputs(None, report, [family, data])
     check_device(device)
-    loaded, sizes, sweeps = load_family(family), Sizes.of(network or {}), sweeps or {}
+    loaded, sizes, sweeps = with_settings(load_family(family), set), Sizes.of(network or {}), sweeps or {}
+    reading |= placing(loaded, set)
     require(not loaded.steady, "compare is for time-dependent families; for a steady one use `train --method`")
-    require(set(sweeps) <= set(_SWEEPS), f"sweeps are over {', '.join(_SWEEPS)}")
+    require({*sweeps} <= {*_SWEEPS}, f"sweeps are over {', '.join(_SWEEPS)}")
     require(
         all(size >= 1 for size in sweeps.get("size", ())) and all(level >= 0 for level in sweeps.get("noise", ())),
         "a sweep holds a negative value",

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence, Sized
+import math
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import fields
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from pdedsl.data.joining import in_units
 from pdedsl.data.large_files import open_stream
 from pdedsl.data.observations import Observations
 from pdedsl.data.options import ReadOptions
@@ -16,10 +19,35 @@ from pdedsl.data.stream import Stream
 from pdedsl.errors import InputError
 from pdedsl.estimate.model.alignment import align, schema_of
 from pdedsl.language.checker import check_family
+from pdedsl.language.complete import in_context
 from pdedsl.language.describe import assumptions
-from pdedsl.language.family import Family
+from pdedsl.language.family import Family, Given
 from pdedsl.language.source import did_you_mean
 from pdedsl.progress import log
+
+
+def with_settings(
+    family: Family, settings: Mapping[str, float] | None, guesses: Mapping[str, float] | None = None
+) -> Family:
+    """With the unknowns and the input functions that `settings` fix. The other settings become part of the data."""
+    settable = {"t", *family.space_names, *family.arguments} - ({"t"} if family.steady else set())
+    unknowns = {unknown.name for unknown in family.unknowns} - set(settings or ())
+    for option, values, known in (("--set", settings, settable), ("--guess", guesses, unknowns)):
+        require(isinstance(values, Mapping | None), f"{option} takes names with numbers, as in {{'D': 1.5}}")
+        for name, value in (values or {}).items():
+            hint = did_you_mean(name, known, f"it takes {', '.join(sorted(known)) or 'none'}")
+            require(name in known, f"{option} {name}: the family has no such name to {option[2:]}; {hint}")
+            require(isinstance(value, Real) and math.isfinite(value), f"{option} {name}={value}: give a finite number")
+    fixed = {name: float(value) for name, value in (settings or {}).items() if name in family.arguments}
+    fixed = {name: value for name, value in fixed.items() if Given(name, ()) not in family.givens}
+    guessed = tuple((name, float(value)) for name, value in (guesses or {}).items())
+    return in_context(family, fixed=(*family.source.context.fixed, *fixed.items()), guesses=guessed)
+
+
+def placing(family: Family, settings: Mapping[str, float] | None) -> dict[str, Any]:
+    """The option of reading that gives the data the coordinates and the given constants among these."""
+    own = {name: value for name, value in (settings or {}).items() if name not in dict(family.source.context.fixed)}
+    return {"set": own} if own else {}
 
 
 def read_for(family: Family, data: Source, reading: dict[str, Any]) -> Observations:
@@ -69,8 +97,10 @@ def as_trained(family: Family, observations: Observations) -> Family:
     """A model's family for new data: what training assumed holds for data on the same domain, and is dropped
     otherwise.
     """
-    bare = check_family(family.source)
-    for axis, column in zip(family.axes, observations.points.T, strict=True):
+    bare, observations = check_family(family.source), in_units(observations, family.units)
+    for axis, column in (
+        zip(family.axes, observations.points.T, strict=True) if observations.axes == family.axis_names else ()
+    ):
         slack = 1.01 * np.diff(np.unique(column)).max(initial=0)
         gaps = (column.min() - axis.ends[0], axis.ends[1] - column.max())
         is_measured = any(c.kind == "measured" and c.axis == axis.name for c in family.conditions)
@@ -103,7 +133,8 @@ def refuse_gpu(case: str, device: str) -> None:
 
 def refuse_std(case: str, names: Sequence[str], options: ReadOptions) -> None:
     """For work that weighs no samples. Naming a column or lines still has an effect: they are not read as values."""
-    refuse_options(case, std=any(isinstance(entry, float) for entry in options.deviations(names).values()))
+    is_number = any(isinstance(entry, float) for entry in options.deviations(names).values())
+    refuse_options(case, std=is_number or bool(options.shares(names)))
 
 
 def require(condition: bool, message: str) -> None:

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Iterable, Mapping
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pdedsl.data.observations import Observations
-from pdedsl.data.output.write import check_output, write
+from pdedsl.data.output.write import SUFFIXES, check_output, write
+from pdedsl.data.patterns import paths_in
+from pdedsl.errors import InputError
 from pdedsl.estimate.declared_grid import NOTES
 from pdedsl.language.family import Family
 from pdedsl.progress import bar, log
+from pdedsl.report.tables import TABLE_SUFFIXES
 from pdedsl.results.values import Result
 
 if TYPE_CHECKING:
@@ -20,13 +25,28 @@ if TYPE_CHECKING:
 
 OptionalPath = str | os.PathLike[str] | None
 SIGNALS_IN_A_REPORT = 6
+_PICTURES = (".svg", ".png")
 
 
-def check_outputs(output: OptionalPath, report: OptionalPath, inputs: Iterable[object]) -> None:
-    if output is not None:
-        check_output(output, inputs)
-    if report is not None:
-        check_output(report, inputs, (".html", ".htm"))
+def check_outputs(
+    output: OptionalPath,
+    report: OptionalPath,
+    inputs: Iterable[object],
+    save: OptionalPath = None,
+    table: OptionalPath = None,
+) -> None:
+    files = [path for entry in inputs for path in paths_in(entry)]
+    kinds = (
+        (output, SUFFIXES),
+        (report, (".html", ".htm", ".pdf", *_PICTURES)),
+        (save, (".json",)),
+        (table, TABLE_SUFFIXES),
+    )
+    for path, suffixes in kinds:
+        if path is not None:
+            check_output(path, files, suffixes)
+    if output is not None and table is not None and os.path.realpath(output) == os.path.realpath(table):
+        raise InputError(f"{table}: --table and --output name the same file; choose another name")
 
 
 def default_until(family: Family, times: np.ndarray, known: Collection[str] = ()) -> float | None:
@@ -57,20 +77,34 @@ def conclude(result: Result, output: OptionalPath) -> None:
 
 
 def write_report(path: str | os.PathLike[str], result: Result, family: Family, data: Observations) -> None:
+    from pdedsl.report.curves import fit_figure
     from pdedsl.report.figures import result_figure
-    from pdedsl.report.steady import fit_figure
 
-    draw = fit_figure if family.steady else result_figure
-    forecast, shown = result.make_forecast(False), range(min(data.signals, SIGNALS_IN_A_REPORT))
-    figures = {f"Signal {k}: data, fit and residuals": draw(result, forecast, data, k) for k in shown}
-    write_result_page(path, result, family, figures)
+    shown = range(min(data.signals, SIGNALS_IN_A_REPORT))
+    if result.fits is None:
+        forecast = result.make_forecast(False)
+        draw = partial(result_figure, result, forecast, data)
+    elif Path(path).suffix.lower() in _PICTURES:
+        return write_result_page(path, result, family, {"": fit_figure(result, shown)})
+    else:
+
+        def draw(number: int) -> Figure:  # type: ignore[misc]
+            return fit_figure(result, [number])
+
+    write_result_page(path, result, family, {f"Signal {k}: data, fit and residuals": draw(k) for k in shown})
 
 
 def write_result_page(
     path: str | os.PathLike[str], result: Result, family: Family, figures: Mapping[str, Figure]
 ) -> None:
+    """A picture holds the first figure alone."""
+    from pdedsl.report.documents import write_pdf
+    from pdedsl.report.figures import save_figure
     from pdedsl.report.page import write_page
 
+    if (suffix := Path(path).suffix.lower()) in _PICTURES:
+        return save_figure(next(iter(figures.values())), path, dpi=300)
     texts = [("Family", family.source.text), ("Results", result.rows(100))]
     texts.append(("What was read and assumed", "\n".join(result.notes)))
-    write_page(path, f"pdedsl: {os.path.basename(family.source.name)}", [*texts, *figures.items()])
+    write = write_pdf if suffix == ".pdf" else write_page
+    write(path, f"pdedsl: {os.path.basename(family.source.name)}", [*texts, *figures.items()])

@@ -84,7 +84,11 @@ def answer_in_parts(
 
         return _joined(in_order(one, range(len(parts))), parts)
 
-    result = kept[0] if len(parts) == 1 else replace(kept[0], signals=chained(signals), make_forecast=make_forecast)
+    result = (
+        kept[0]
+        if len(parts) == 1
+        else replace(kept[0], signals=chained(signals), make_forecast=make_forecast, fits=None)
+    )
     conclude(result, output)
     return result
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from pdedsl.api.inputs import (
     aligned_stream,
     as_trained,
+    placing,
     read_options,
     refuse_gpu,
     refuse_options,
@@ -22,6 +23,7 @@ from pdedsl.data.observations import Observations
 from pdedsl.data.read import Source
 from pdedsl.language.family import Family
 from pdedsl.learn.store import Model, ModelLike, load_model
+from pdedsl.report.tables import write_table
 from pdedsl.results.horizon import Horizon
 from pdedsl.results.scores import FEWEST_FRAMES, Scores, context_frames, cut_context, score
 from pdedsl.results.values import Result
@@ -38,6 +40,8 @@ def predict(
     until: float | None = None,
     output: OptionalPath = None,
     report: OptionalPath = None,
+    table: OptionalPath = None,
+    set: Mapping[str, float] | None = None,
     refine: bool = True,
     sensor_offsets: bool = False,
     scheme: str | None = None,
@@ -49,10 +53,11 @@ def predict(
 
     `refine=False` gives the network's own answer, far sooner, with no intervals and the status `unchecked`.
     """
-    check_outputs(output, report, [model, data])
+    check_outputs(output, report, [model, data], table=table)
     loaded = load_model(model)
+    reading |= _as_inputs(loaded.family, set)
     if loaded.family.steady:
-        refuse_options("a steady model", until=until, sensor_offsets=sensor_offsets, scheme=scheme)
+        refuse_options("a steady model", until=until, sensor_offsets=sensor_offsets, scheme=scheme, table=table)
         refuse_std("a steady model", loaded.family.field_names, read_options(data, reading))
         if not refine:
             refuse_options("the network's own answer, which --no-refine asks for", tol=tol)
@@ -78,10 +83,12 @@ def predict(
     apply = _applier(loaded, family, stream.sample(), refine, device, sensor_offsets, scheme)
     size = len(family.fields) * len(horizon.times) * len(horizon.points)
     result = answer_in_parts(stream, lambda part: apply(part, horizon), size, output)
+    if table is not None:
+        write_table(result, table)
     if report is not None:
         first = stream.read(parts_for(stream, size)[0])
         shown = result if first.signals == stream.signals else apply(first, horizon)
-        write_report(report, replace(result, make_forecast=shown.make_forecast), family, first)
+        write_report(report, replace(result, make_forecast=shown.make_forecast, fits=shown.fits), family, first)
     return result
 
 
@@ -90,12 +97,14 @@ def evaluate(
     data: Source,
     *,
     context: float | None = None,
+    set: Mapping[str, float] | None = None,
     refine: bool = True,
     device: str = "auto",
     **reading: Any,
 ) -> Scores | SteadyScores:
     """Cuts whole signals at the context (by default as in training) and scores the forecast and the coefficients."""
     loaded = load_model(model)
+    reading |= _as_inputs(loaded.family, set)
     if loaded.family.steady:
         refuse_options("a steady model", context=context, no_refine=not refine)
         refuse_std("a steady model", loaded.family.field_names, read_options(data, reading))
@@ -125,6 +134,18 @@ def score_model(
     context = cut_context(family, data, frames)
     result = _applier(model, family, context, True, device)(context, Horizon.covering(data))
     return score(family, result, reference, frames)
+
+
+def _as_inputs(family: Family, settings: Mapping[str, float] | None) -> dict[str, Any]:
+    """A model keeps the unknowns that it was trained with, so only the data can be added to."""
+    fixed, known = (
+        dict(family.source.context.fixed),
+        {"t", *family.space_names, *(given.name for given in family.givens)},
+    )
+    for name, value in (settings or {}).items():
+        takes = f"a model takes {', '.join(sorted(known))}"
+        require(name in known or fixed.get(name) == value, f"--set {name}: {takes}; give the rest when you train")
+    return placing(family, settings)
 
 
 def _refuse_for_method(

@@ -16,6 +16,7 @@ from pdedsl.api.starting import start_from
 from pdedsl.data.arrays.array_files import OPENERS
 from pdedsl.data.on_disk import as_written
 from pdedsl.data.output.write import check_output, write, write_parts
+from pdedsl.data.patterns import paths_in
 from pdedsl.data.read import Source
 from pdedsl.errors import PdedslError
 from pdedsl.language import limits
@@ -25,6 +26,7 @@ from pdedsl.language.family import Family
 from pdedsl.language.load import FamilyLike, load_family
 from pdedsl.progress import bar, log
 from pdedsl.results.horizon import Horizon
+from pdedsl.results.values import Result
 from pdedsl.solve.backends.devices import check_device
 from pdedsl.solve.backends.memory import require_disk, require_memory
 from pdedsl.solve.problem import DEFAULT_TOLERANCE
@@ -45,6 +47,7 @@ def simulate(
     noise: float = 0.0,
     seed: int = 0,
     initial: Source | None = None,
+    from_: Result | str | os.PathLike[str] | None = None,
     until: float | None = None,
     scheme: str | None = None,
     tol: float | None = None,
@@ -54,15 +57,17 @@ def simulate(
     """Makes `n` signals (by default 1), with fields as (signal, t, *axes) and the true coefficients beside them.
 
     `set` fixes unknowns, `noise` is a share of the data's standard deviation, and `initial` is data whose first
-    frame is the start. A signal that blows up is NaN, and `signal_status` says so. Over 512 MB go to a .nc or .npz
-    `output` a part at a time, and the dataset then reads its values from that file.
+    frame is the start. `from_` is a fit, or a file that its `save` wrote: each of its signals is simulated with its own
+    coefficients, and `<name>_lower` and `<name>_upper` hold their 95% band. A signal that blows up is NaN, and
+    `signal_status` says so. Over 512 MB go to a .nc or .npz `output` a part at a time, and the dataset then reads its
+    values from that file.
     """
     require(n is None or n >= 1, f"-n is the number of signals, at least 1, not {n}")
     require_noise(noise)
     require(seed >= 0, "--seed is 0 or more")
     require(tol is None or 1e-12 <= tol < 1, f"--tol is a relative error from 1e-12 to 1, not {tol}")
     if output is not None:
-        check_output(output, [family, initial])
+        check_output(output, [family, *paths_in(initial), from_])
     loaded, start, given = load_family(family), None, dict[str, np.ndarray]()
     if loaded.steady:
         refuse_options("a steady family", initial=initial is not None, until=until, scheme=scheme)
@@ -71,6 +76,12 @@ def simulate(
             refuse_options("a steady family whose grid is declared", tol=tol)
     refuse_std("a start", loaded.field_names, read_options(initial, reading))
     check_device(device)
+    if from_ is not None:
+        from pdedsl.api.what_if import Fitted
+
+        refuse_options("a simulation from a fit, which has that fit's signals", n=n, noise=noise != 0)
+        fitted = Fitted.of(from_, loaded, set or {})
+        loaded, n = fitted.family, len(fitted.saved.signals)
     if initial is not None:
         loaded, start, given = start_from(loaded, initial, reading)
         signals = len(next(iter(start.values.values())))
@@ -79,7 +90,8 @@ def simulate(
     if until is not None:
         loaded = lasting_until(loaded, until)
     options = {"seed": seed, "noise": noise, "scheme": scheme, "tolerance": tol or DEFAULT_TOLERANCE, "device": device}
-    plan = plan_simulation(loaded, n or 1, dict(set or {}), start, **options)
+    settings = dict(set or {}) if from_ is None else fitted.settings
+    plan = plan_simulation(loaded, n or 1, settings, start, **options)
     coordinates = {**plan.coordinates, **given}
     if until is not None:
         coordinates["t"] = Horizon.frames(coordinates["t"], until, plan.family.time.backward)
@@ -91,12 +103,12 @@ def simulate(
     plan = replace(plan, coordinates=coordinates)
     say(*assumptions(plan.family))
     doing, values = f"simulating {plan.count:,} signal{'s' * (plan.count > 1)}", plan.count * plan.values_per_signal
-    if output is not None and not plan.fits_in_memory and Path(output).suffix.lower() in OPENERS:
+    if output is not None and from_ is None and not plan.fits_in_memory and Path(output).suffix.lower() in OPENERS:
         require_disk(values, output, doing)
         return _write_in_parts(plan.surveyed(given), Path(output), doing)
     require_memory(values, doing, "write them to a .nc or .npz file" if plan.count > 1 else None)
     with bar(doing, None):
-        data = plan.surveyed(given).whole()
+        data = plan.surveyed(given).whole() if from_ is None else fitted.simulated(plan, given)
     failed = np.flatnonzero(data["signal_status"].values != "ok")
     _give_account(plan, data.attrs, failed)
     if output is not None and len(failed) < plan.count:

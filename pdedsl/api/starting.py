@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from pdedsl.api.inputs import read_for, read_options, require, say
+from pdedsl.data.joining import in_units
 from pdedsl.data.observations import Observations
 from pdedsl.data.read import Source, read
 from pdedsl.errors import InputError
 from pdedsl.estimate.model.alignment import align, schema_of
+from pdedsl.language.complete import in_context
 from pdedsl.language.family import Family
 from pdedsl.synthetic.evolving import Initial
 
@@ -32,10 +34,11 @@ def start_from(
     family: Family, source: Source, reading: dict[str, Any]
 ) -> tuple[Family, Initial, dict[str, np.ndarray]]:
     """The start, and the coordinates that the family leaves to the file."""
-    data = _read_start(replace(family, givens=()), source, reading)
+    data = _read_start(replace(family, givens=(), quantities=()), source, reading)
     if data.grid is None:
         raise InputError("--initial needs values on a grid, but these points are scattered")
-    family, data = align(replace(family, givens=()), data, measured=False)
+    family = in_context(family, units=tuple((dict(data.units) | dict(family.source.context.units)).items()))
+    family, data = align(replace(family, givens=()), in_units(data, family.units), measured=False)
     say(*data.notes)
     first = (
         data.select_frames(len(data.times) - 1, len(data.times)) if family.time.backward else data.select_frames(0, 1)

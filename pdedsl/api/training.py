@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from pdedsl.api.inputs import read_options, refuse_options, refuse_std, require, stream_for
+from pdedsl.api.inputs import placing, read_options, refuse_options, refuse_std, require, stream_for, with_settings
 from pdedsl.api.outputs import OptionalPath
 from pdedsl.api.splitting import Split, split_data
+from pdedsl.data.patterns import paths_in
 from pdedsl.data.read import Source
 from pdedsl.language.complete import complete
 from pdedsl.language.family import Family
@@ -35,6 +36,7 @@ def train(
     output: OptionalPath = None,
     *,
     context: float = DEFAULT_CONTEXT,
+    set: Mapping[str, float] | None = None,
     seed: int = 0,
     method: str = "default",
     n: int | None = None,
@@ -53,7 +55,8 @@ def train(
     """
     require(seed >= 0, "--seed is 0 or more")
     check_device(device)
-    loaded, began = load_family(family), time.perf_counter()
+    loaded, began = with_settings(load_family(family), set), time.perf_counter()
+    reading |= placing(loaded, set)
     options = read_options(data, reading)
     if output is None:
         refuse_options("training without an output, which keeps no checkpoint", resume=resume)
@@ -66,7 +69,7 @@ def train(
     checkpoint = None if output is None else Path(f"{Path(output).resolve()}.checkpoint")
     with join_processes() as processes:
         if output is not None:
-            processes.on_leader(partial(check_model_output, output, [family, data]))
+            processes.on_leader(partial(check_model_output, output, [family, *paths_in(data)]))
         budget = Budget(epochs, minutes, seed, device, checkpoint, resume, processes=processes)
         if loaded.steady:
             from pdedsl.api import steady_training
@@ -97,7 +100,7 @@ def refuse_for_methods(
     methods: Collection[str], family: Family, network: Mapping[str, float], **budget: object
 ) -> None:
     """Refuses the sizes, and the options of a network's `budget`, that none of these methods would use."""
-    published = set(methods) - {"default", "di"}
+    published = {*methods} - {"default", "di"}
     if not published:
         case = f"--method {' or '.join(methods)}"
         refuse_options(case, network=network)

@@ -52,6 +52,7 @@ def show(family: str, part: str, json: bool) -> None:
 @option("-o", "--output", required=True, help="A .npz, .nc, .mat, .csv or .tsv file.")
 @option("-n", type=int, help="How many signals.  [default: 1]")
 @option("--set", multiple=True, callback=o.key_values, help="Fix an unknown, as in a=1.5. Repeatable.")
+@option("--from", "from_", help="A fit that --save wrote: its coefficients, with their uncertainty as a band.")
 @option("--initial", help="Data whose first frame is the start.")
 @o.together(o.noise, o.seed, o.until, o.scheme, o.tolerance, o.device, o.reading)
 def simulate(output: str, json: bool, **options: Any) -> None:
@@ -84,8 +85,8 @@ def train(family: str, output: str | None, json: bool, **options: Any) -> None:
 
 @app.command()
 @argument("model")
-@argument("data")
-@o.together(o.forecasting, o.refine, o.tolerance, o.device, o.reading)
+@argument("data", nargs=-1, required=True, callback=o.files)
+@o.together(o.settings, o.forecasting, o.refine, o.tolerance, o.device, o.reading)
 def predict(json: bool, **options: Any) -> None:
     """Coefficients and a forecast, with all of DATA as the context."""
     result = pdedsl.predict(**options)
@@ -94,24 +95,32 @@ def predict(json: bool, **options: Any) -> None:
 
 @app.command()
 @argument("model")
-@argument("data")
+@argument("data", nargs=-1, required=True, callback=o.files)
 @option("--context", type=float, help="The share of frames that the model sees.  [default: as in training]")
-@o.together(o.refine, o.device, o.reading)
+@o.together(o.settings, o.refine, o.device, o.reading)
 def evaluate(json: bool, **options: Any) -> None:
     """Cut whole signals at the context, and score forecast and coefficients."""
     emit(pdedsl.evaluate(**options), json)
 
 
 @app.command()
-@argument("family", nargs=-1, required=True)
-@argument("data")
-@o.together(o.forecasting, o.reading)
-def fit(json: bool, **options: Any) -> None:
+@argument("names", nargs=-1, required=True, metavar="FAMILY... DATA...")
+@option("--guess", multiple=True, callback=o.key_values, help="Where the search begins, as in D=1e-9. Never needed.")
+@option("--save", help="Write the fit to a .json file, for `simulate --from`.")
+@o.together(o.settings, o.forecasting, o.reading)
+def fit(names: tuple[str, ...], json: bool, **options: Any) -> None:
     """Coefficients, intervals and a forecast, with no training.
 
-    Several families are ranked on held-out frames.
+    Each file of DATA is a signal. A name in braces, as in 'well_{r}.txt', matches part of the files' names and becomes
+    a column. Several families are ranked on held-out frames.
     """
-    result = pdedsl.fit(**options)
+    from pdedsl.data.read import SUFFIXES
+
+    if len(names) < 2:
+        raise click.UsageError("Missing argument 'DATA'.")
+    # The first is a family and the last is data, whatever they look like, so that a mistake gets its own message.
+    data = [name for name in names[1:-1] if Path(name).suffix.lower() in SUFFIXES] + [names[-1]]
+    result = pdedsl.fit([names[0], *(name for name in names[1:-1] if name not in data)], data, **options)
     emit(result, json, usable=result.usable)
 
 

@@ -29,16 +29,20 @@ from pdedsl.codegen.spline_source import (
     spline_function,
     spline_name,
 )
+from pdedsl.codegen.sum_source import sum_lines
 from pdedsl.language.calculus import TIME, Apply
 from pdedsl.lowering.closures import Closure
 from pdedsl.lowering.scheme import Scheme
 from pdedsl.lowering.stencils import Geometry, Local, Tap, place_name
+from pdedsl.lowering.sums import Sum
 
 ARGUMENTS = "u, base, out, dt, t, fixed, parameters, grid"
 # A wide kernel covers the rows from `begin` to `stop` of the first axis.
 HEADER = ("lanes", "size", "begin", "stop")
 # `table` is where in `grid` the place of a graded axis's low end stands, among those of its nodes and faces.
 PER_AXIS = ("n", "first", "spacing", "low", "high", "table")
+# What `close` takes in place of dt: to leave the readings as they are, and to fill in the outputs too.
+KEEP_READINGS, WITH_OUTPUTS = -1.0, 1.0
 _STEP = Geometry("dt", positive=True)
 # Python's own would not vectorise.
 _EXTREMES = """@jit
@@ -238,6 +242,25 @@ class _Writer:
         return [*lines, *(line for piece in pieces for line in piece.bounds()), *loops, *indent(row, self.last)]
 
     def close(self) -> list[str]:
+        scheme, lines = self.scheme, self.ghosts()
+        if scheme.readings:
+            lines += ["if dt < 0.0:", "    return", *self.sums(scheme.readings)]
+            taps = {tap.state for closure in scheme.closures for _, value in closure.update for tap in value.atoms(Tap)}
+            # A condition may need a reading, and another reading that condition's ghosts.
+            if taps & {entry.name for entry in scheme.readings}:
+                lines = ["for _turn in range(2):", *indent(lines)]
+        if scheme.outputs:
+            lines += ["if dt > 0.0:", *indent(self.sums(scheme.outputs))]
+        return lines
+
+    def sums(self, entries: tuple[Sum, ...]) -> list[str]:
+        lines = []
+        for entry in entries:
+            term = ["own = lane*size", *self.own_constants([entry.term]), *self.printer.assign(["term"], [entry.term])]
+            lines += sum_lines(self.scheme, entry, term)
+        return lines
+
+    def ghosts(self) -> list[str]:
         lines = []
         for axis, ghosts in enumerate(self.scheme.ghosts if any(self.scheme.ghosts) else ()):
             # Earlier axes run over their ghosts too, which fills the corners.

@@ -38,7 +38,11 @@ def lift_numbers(scheme: Scheme) -> tuple[Scheme, tuple[float, ...]]:
     for closure in scheme.closures:
         own: dict[float, Geometry] = {}
         closures.append(replace(closure, update=tuple((ghost, lift(value, own)) for ghost, value in closure.update)))
-    return replace(scheme, rates=rates, closures=tuple(closures)), tuple(values)
+    readings, outputs = (
+        tuple(replace(entry, term=lift(entry.term, {})) for entry in group)
+        for group in (scheme.readings, scheme.outputs)
+    )
+    return replace(scheme, rates=rates, closures=tuple(closures), readings=readings, outputs=outputs), tuple(values)
 
 
 @lru_cache(maxsize=4096)

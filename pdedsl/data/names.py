@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from difflib import get_close_matches
 
 from pdedsl.data.observations import Schema
 from pdedsl.data.options import Link, ReadOptions
 from pdedsl.errors import InputError
+from pdedsl.language.units.spelling import unit_of_heading, unit_text
 
 TIME_WORD = re.compile(r"(times?|timestamp|date|date[ _]?time|elapsed)(?![a-z])", re.IGNORECASE)
+_UNIT = re.compile(r"\s*(\((1|[^()=\d.-][^()=]*(\([^()=]*\))?|-|1/[^()=]*)\)|\[[^\[\]=]*\]|/[^=@]*)$")
 _UNCERTAINTY = re.compile(r"(^|[\W_])(std|stdev|sd|sigma|err|error|weight|index|id)($|[\W_])", re.IGNORECASE)
 
 
@@ -21,7 +24,8 @@ class Names:
         self.labels, self.kind, self.links = list(labels), kind, options.links()
         self.taken: set[int] = set()
         self.remarks: list[str] = []
-        self._axes = schema.axes
+        self._axes, self._exact = schema.axes, schema.definitions
+        self._reserved = schema.reserved - {*schema.fields, *schema.axes, *schema.givens, "t"}
         self._plain = [label.rsplit("/", 1)[-1] if kind == "array" else without_unit(label) for label in labels]
         self._known = [*schema.fields, *schema.givens, *([] if schema.steady else ["t"]), *schema.axes]
         self._known += [*(extra_axes(schema)), "signal", *schema.unknowns]
@@ -31,6 +35,7 @@ class Names:
                 known = listing(dict.fromkeys(self._known))
                 raise InputError(f"--map {link.name}={link.source}: the family has no {link.name!r}; it has {known}")
             self.taken.update(self.matching(link.source))
+        self._known += self._reserved
 
     def matching(self, source: str) -> list[int]:
         """The labels that a user's `usol`, `#4` or `OBS_*` stands for."""
@@ -66,7 +71,7 @@ class Names:
             if name == "t":
                 # Before letter case, because T is more often a temperature.
                 tests.append(lambda _, plain: plain not in self._known and bool(TIME_WORD.match(plain)))
-            if not exact:
+            if not exact and name not in self._exact:
                 tests.append(lambda _, plain: plain not in self._known and plain.casefold() == name.casefold())
             found = self._first(*tests, skip=self.taken)
             if name != "t":
@@ -87,7 +92,13 @@ class Names:
 
     def spare(self) -> list[int]:
         """Labels with no meaning yet that could be a field or a coordinate."""
-        return [i for i, label in enumerate(self.labels) if i not in self.taken and not _UNCERTAINTY.search(label)]
+        free = [index for index, plain in enumerate(self._plain) if plain not in self._reserved]
+        return [index for index in free if index not in self.taken and not _UNCERTAINTY.search(self.labels[index])]
+
+    def refuse_present(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name in self._plain or any(link.name == name for link in self.links):
+                raise InputError(f"{name} is given by --set or the file's name, but a {self.kind} holds it too")
 
     def missing(self, *names: str) -> InputError:
         hint = f"name it with --map {names[0]}=NAME"
@@ -116,7 +127,26 @@ def is_axis_name(label: str) -> bool:
 
 def without_unit(label: str) -> str:
     """`t (s)`, `t [s]` and `t/s` are all t; `u (x=1)` and `u(0.5)` are not u."""
-    return re.sub(r"\s*(\((1|[^()=\d.-][^()=]*|-|1/[^()=]*)\)|\[[^\[\]=]*\]|/[^=@]*)$", "", label)
+    return _UNIT.sub("", label)
+
+
+def unit_in(label: str) -> str:
+    """What `without_unit` takes off, without its brackets."""
+    found = _UNIT.search(label)
+    return "" if not found else found[1][1:].strip() if found[1][0] == "/" else found[1][1:-1].strip()
+
+
+def known_units(texts: Mapping[str, Iterable[str]]) -> dict[str, str]:
+    """For each name whose headings agree on something that is a unit."""
+    found = {name: set(filter(None, own)) for name, own in texts.items()}
+    units = {name: unit_of_heading(min(own)) for name, own in found.items() if len(own) == 1}
+    return {name: unit_text(unit) for name, unit in units.items() if unit is not None}
+
+
+def natural_order(label: str) -> tuple[float, list[str | int]]:
+    """-1, 0.5, 2, 10, run2, run10"""
+    number = float(label) if re.fullmatch(r"-?\d+(\.\d+)?", label) else math.inf
+    return number, [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d{1,18})", label))]
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -13,7 +13,7 @@ import xarray as xr
 
 @dataclass(frozen=True)
 class Schema:
-    """The names that a family looks for in a file."""
+    """The names that a family looks for in a file. `fields` are all that may be measured."""
 
     fields: tuple[str, ...]
     axes: tuple[str, ...]
@@ -25,6 +25,23 @@ class Schema:
     open_axes: bool = False
     # For files without coordinates: an axis's length -> the family's own coordinates, or None if it does not fit.
     default_coordinates: Mapping[str, Callable[[int], np.ndarray | None]] = field(default_factory=dict)
+    # The fields that do not vary along every axis, with those along which they do.
+    partial: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    # The fields that are definitions. A file must hold such a name in its exact case.
+    definitions: tuple[str, ...] = ()
+    # Those among them that serve no other line, and so were written to be measured.
+    meant: tuple[str, ...] = ()
+    # All names of the family. None is ever taken for another.
+    reserved: frozenset[str] = frozenset()
+
+    def axes_of(self, name: str, axes: tuple[str, ...]) -> tuple[str, ...]:
+        """`axes` are those of the family and any that the file adds."""
+        return self.partial.get(name, axes)
+
+    def candidates(self, has_places: bool) -> list[str]:
+        """What a column that bears no name of the family may hold."""
+        names = [name for name in self.fields if name in self.meant or name not in self.definitions]
+        return [name for name in names if bool(self.partial.get(name, True)) == has_places] or names
 
 
 @dataclass(frozen=True)
@@ -36,6 +53,8 @@ class Observations:
     one time 0. `given` holds input fields as (signal, *arguments). `truth` is for scoring alone: a constant is
     (signal,), and a function b(u) is (signal, "b_u") with that coordinate. `labels` are the file's names for the
     signals, if it has any.
+
+    A quantity that does not vary along an axis lies at one arbitrary place on it, or the data lack that axis.
     """
 
     axes: tuple[str, ...]
@@ -49,6 +68,13 @@ class Observations:
     truth: Mapping[str, xr.DataArray] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     labels: np.ndarray | None = None
+    units: Mapping[str, str] = field(default_factory=dict)
+    # The date or the time of day from which t is counted, if the data have one.
+    origin: np.ndarray | None = None
+    # Standard deviations that were stated as a share of the true value. `std` then holds that of the readings.
+    shares: Mapping[str, float] = field(default_factory=dict)
+    # Where signals differ much in their samples, and inputs have NaN: the same number for those that do not differ.
+    runs: np.ndarray | None = None
 
     @classmethod
     def on_lattice(
@@ -101,7 +127,23 @@ class Observations:
             given={name: array[which] for name, array in self.given.items()},
             truth={name: array[which] for name, array in self.truth.items()},
             labels=None if self.labels is None else self.labels[which],
+            runs=None if self.runs is None else self.runs[which],
         )
+
+    def is_read(self, names: Iterable[str] = ()) -> np.ndarray:
+        """Which samples hold a value of one of these quantities, or of any, in some signal."""
+        return np.any([~np.isnan(self.values[name]).all(axis=0) for name in names or self.values], axis=0)
+
+    def of_one_run(self) -> Observations:
+        """For signals of one run: without the samples, quantities and samples of inputs that only others have."""
+        own = self.select_samples(self.is_read())
+        given = dict(own.given)
+        for name, array in own.given.items():
+            for axis in array.dims[1:]:
+                given[name] = given[name].dropna(axis, how="all")
+        values = {name: array for name, array in own.values.items() if not np.isnan(array).all()}
+        std = {name: array for name, array in own.std.items() if name in values}
+        return replace(own, values=values, std=std, given=given, runs=None)
 
     def select_samples(self, keep: np.ndarray) -> Observations:
         """The samples where `keep` is true, less the times and points that are left with none."""

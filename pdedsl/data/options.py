@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pdedsl.errors import InputError
 
 SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0, "yr": 31557600.0}
 _UNIT_WORDS = {"sec": "s", "second": "s", "minute": "min", "hr": "h", "hour": "h", "day": "d", "year": "yr"}
+_PERCENT = re.compile(r"(-?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?) ?%")
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,9 @@ class ReadOptions:
     std: str | float | Sequence[str] | Mapping[str, str | float] | None = None
     dates: str | None = None
     decimal: str | None = None
+    gap: float | None = None
+    # Coordinates and inputs that the file lacks.
+    set: Mapping[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.dates not in (None, "day-first", "month-first"):
@@ -69,6 +73,14 @@ class ReadOptions:
 
     def deviations(self, fields: Sequence[str]) -> dict[str, str | float]:
         """For each field that has one, a standard deviation or the place of its standard deviations."""
+        return {name: entry for name, entry in self._stated(fields).items() if not _PERCENT.fullmatch(str(entry))}
+
+    def shares(self, fields: Sequence[str]) -> dict[str, float]:
+        """The standard deviations that are stated in proportion to the value."""
+        found = {name: _PERCENT.fullmatch(str(entry)) for name, entry in self._stated(fields).items()}
+        return {name: float(_deviation(match[1])) / 100 for name, match in found.items() if match}
+
+    def _stated(self, fields: Sequence[str]) -> dict[str, str | float]:
         if isinstance(self.std, Mapping):
             entries = [f"{name}={value}" for name, value in self.std.items()]
         elif self.std is None or isinstance(self.std, Sequence) and not isinstance(self.std, str):

@@ -13,6 +13,8 @@ from pdedsl.errors import InputError
 # Imaginary parts below this share of the largest value are rounding left by an FFT.
 _ROUNDING = 1e-4
 _MOST_VALUES = 500_000_000
+# As a share of the largest value.
+_LEAST_LEVEL = 1e-3
 
 Place = Callable[[int], str]
 
@@ -26,6 +28,14 @@ class Records:
     position: np.ndarray
     value: np.ndarray
     std: np.ndarray | None
+
+    def along(self, axes: list[int], is_repeated: bool) -> Records:
+        """With only these axes. A long table may repeat each value in the rows of all places along the others."""
+        rows = np.column_stack([self.signal, self.time, self.position[:, axes], self.value.real])
+        kept = np.flatnonzero(~np.isnan(self.value))
+        kept = kept[np.sort(np.unique(rows[kept], axis=0, return_index=True)[1])] if is_repeated else kept
+        std = None if self.std is None else self.std[kept]
+        return Records(self.signal[kept], self.time[kept], self.position[kept][:, axes], self.value[kept], std)
 
 
 def checked(values: np.ndarray, place: Place, allow_complex: bool = False, allow_gaps: bool = True) -> np.ndarray:
@@ -88,17 +98,13 @@ def from_records(axes: Sequence[str], signals: int, fields: Mapping[str, Records
     pairs, pair = np.unique(frame * len(points) + point, return_inverse=True)
     ends = np.cumsum([len(records.value) for records in fields.values()])
     pair_of = dict(zip(fields, np.split(pair, ends[:-1]), strict=True))
-    repeat_of = {name: _repeat_number(pair_of[name] * signals + fields[name].signal) for name in fields}
+    repeat_of = {name: repeat_number(pair_of[name] * signals + fields[name].signal) for name in fields}
 
     replicates = np.zeros(len(pairs), int)
     for name in fields:
         np.maximum.at(replicates, pair_of[name], repeat_of[name] + 1)
     first, count = np.cumsum(replicates) - replicates, int(replicates.sum())
-    if signals * count > _MOST_VALUES:
-        raise InputError(
-            f"{signals} signals that share so few times and points ({count} in all) do not fit in memory; "
-            "split the file, or take part of it with --rows"
-        )
+    require_room(signals, count)
 
     def spread(name: str, column: np.ndarray) -> np.ndarray:
         array = np.full((signals, count), np.nan, column.dtype)
@@ -109,6 +115,23 @@ def from_records(axes: Sequence[str], signals: int, fields: Mapping[str, Records
     std = {name: spread(name, records.std) for name, records in fields.items() if records.std is not None}
     frame, point = np.divmod(np.repeat(pairs, replicates), len(points))
     return Observations(tuple(axes), times, points, frame, point, values, std)
+
+
+def proportional_level(values: np.ndarray) -> np.ndarray:
+    """What noise in proportion follows, along the last axis.
+
+    Near 0 it stops falling, or one sample would decide all.
+    """
+    size = abs(values)
+    return np.fmax(size, _LEAST_LEVEL * np.fmax.reduce(size, axis=-1, keepdims=True))
+
+
+def require_room(signals: int, samples: int) -> None:
+    if signals * samples > _MOST_VALUES:
+        raise InputError(
+            f"{signals} signals that share so few times and points ({samples} in all) do not fit in memory; "
+            "split the file, or take part of it with --rows"
+        )
 
 
 def count_replicates(observations: Observations) -> int:
@@ -123,7 +146,7 @@ def differ_smoothly(values: np.ndarray) -> bool:
     return len(products) >= 20 and products.mean() > max(0.5 * departure.var(), 0.2**2 * present.var())
 
 
-def _repeat_number(keys: np.ndarray) -> np.ndarray:
+def repeat_number(keys: np.ndarray) -> np.ndarray:
     """For each key, how many equal keys came before it."""
     order = np.argsort(keys, kind="stable")
     ordered = keys[order]

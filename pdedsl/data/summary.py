@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,13 +11,13 @@ from pdedsl.data.samples import count_replicates
 from pdedsl.errors import InputError
 
 
-def summarised(observations: Observations, schema: Schema, remarks: Sequence[str] = ()) -> Observations:
+def summarised(observations: Observations, schema: Schema) -> Observations:
     """Drops the fields that are all gaps, and turns a reader's remarks into notes for the user."""
     gaps = {name: np.count_nonzero(np.isnan(array)) for name, array in observations.values.items()}
     values = {name: array for name, array in observations.values.items() if gaps[name] < array.size}
     if not values and not (schema.steady and observations.given):
         raise InputError(f"every value of {', '.join(gaps)} is missing")
-    details = [*observations.notes, *remarks]
+    details = list(observations.notes)
     std = {name: _without_zeros(name, array, details) for name, array in observations.std.items() if name in values}
     observations = replace(observations, values=values, std=std)
 
@@ -33,12 +32,12 @@ def summarised(observations: Observations, schema: Schema, remarks: Sequence[str
         parts.append(_count(samples, "sample"))
     if repeats := count_replicates(observations):
         parts.append(_count(repeats, "replicate"))
-    if missing := sum(gaps[name] for name in values):
+    if (missing := sum(gaps[name] for name in values)) and not set(values) & set(schema.partial):
         parts.append(_count(missing, "gap"))
-    if std:
+    if std or observations.shares:
         parts.append("with standard deviations")
 
-    if unobserved := [name for name in schema.fields if name not in values]:
+    if unobserved := [name for name in schema.fields if name not in (*values, *schema.definitions)]:
         details.append(f"{', '.join(unobserved)} not observed")
     lines = [", ".join(parts), "; ".join(dict.fromkeys(details))]
     return replace(observations, notes=tuple(f"{line}." for line in lines if line))

@@ -72,6 +72,8 @@ def handicap(answer: Answer, other: Answer) -> float:
     def score(entry: Answer) -> float:
         squares = posterior.squares_of(posterior.target[rows] - entry.fit.predicted[[entry.row]], rows)
         determined = entry.fit.posterior.counts[entry.row] - entry.fit.optimum.freedom[entry.row]
-        return float((squares / posterior.variance[rows]).sum() + 2 * determined.sum())
+        own = np.array([entry.row])
+        stated = entry.fit.posterior.prior.stated_cost(entry.fit.optimum.unknowns[own], own).sum()
+        return float((squares / posterior.variance[rows]).sum() + 2 * determined.sum() + stated)
 
     return score(other) - score(answer)

@@ -19,7 +19,7 @@ from pdedsl.estimate.guess.windows import split_if_chaotic
 from pdedsl.estimate.model.experiment import Experiment
 from pdedsl.estimate.model.forward import OutOfWork
 from pdedsl.estimate.model.heads import choose_knots
-from pdedsl.estimate.model.latents import Latents
+from pdedsl.estimate.model.runs import latents_of
 from pdedsl.estimate.noise.selection import ENOUGH
 from pdedsl.estimate.normal import invert, times
 from pdedsl.estimate.optimise.many_starts import has_many_starts
@@ -39,6 +39,12 @@ _ROUGH = 4
 def first_guess(experiment: Experiment, population: Population | None = None) -> np.ndarray | None:
     if not len(experiment.heads):
         return np.zeros((len(experiment), 0))
+    if experiment.runs and all(has_weak_form(run.alone) for run in experiment.runs):
+        guess, shared = np.empty((len(experiment), len(experiment.heads))), experiment.heads.shared
+        for run in experiment.runs:
+            guess[run.rows] = first_guess(run.alone, population)
+        guess[:, shared] = np.median(guess[:, shared], axis=0)
+        return guess
     if not has_weak_form(experiment):
         return None
     progress.stage("projecting the equations")
@@ -118,7 +124,7 @@ class Driver:
         # A Jacobian takes a solve for each unknown.
         spent = fit.posterior.forward.work / len(experiment)
         if (
-            work + spent * (1 + Latents(subset, detail.latents).count / max(1, fit.optimum.unknowns.shape[1]))
+            work + spent * (1 + latents_of(subset, detail.latents).count / max(1, fit.optimum.unknowns.shape[1]))
             > _MOST_WORK
         ):
             return answers

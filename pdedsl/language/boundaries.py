@@ -14,6 +14,7 @@ from pdedsl.language.expressions import Evaluator
 from pdedsl.language.family import Axis, Condition, Field, Unknown, measured_name
 from pdedsl.language.flux import total_flux
 from pdedsl.language.posedness import coefficient, sampled_signs
+from pdedsl.language.quantities import side_of
 from pdedsl.language.source import did_you_mean, span_of
 
 
@@ -25,6 +26,8 @@ class Boundaries:
     axes: tuple[Axis, ...]
     unknowns: tuple[Unknown, ...]
     backward: bool
+    # They take no conditions, but may stand in those of the fields.
+    lumped: tuple[Field, ...]
 
     def resolve(self) -> tuple[tuple[Condition, ...], tuple[tuple[str, str], ...]]:
         """The conditions, and the (field, axis) pairs for which the text has none."""
@@ -92,7 +95,7 @@ class Boundaries:
             return True
         if place.children[0] != axis.name:
             return False
-        position = self.evaluate.position(place.children[1])
+        position = self.evaluate.position(place.children[1], axis.name)
         return math.isclose(position, axis.end(side), rel_tol=0, abs_tol=1e-6 * (axis.ends[1] - axis.ends[0]))
 
     def _lines_at(self, field: Field, axis: Axis, side: int) -> list[Tree]:
@@ -126,7 +129,9 @@ class Boundaries:
                 return field.name == max(
                     names, key=lambda name: (orders[name], not (orders[name] and carries[name]), -text.find(name))
                 )
-        raise source.error(line, "this boundary condition holds no field", "write one such as u = 0 on boundary")
+        raise source.error(
+            line, "this boundary condition holds no field", f"write one such as {names[0]} = 0 on boundary"
+        )
 
     def _order(self, field: Field, axis: Axis) -> int:
         return max(0, *(derivative_order(other.rate, field.name, axis.name) for other in self.fields))
@@ -238,15 +243,32 @@ class Boundaries:
     def _jet(self, field: Field, axis: Axis, order: int) -> Jet:
         return Jet.of(field.name, [axis.name] * order, self.evaluate.real)
 
+    def _at_own_end(self, residual: sp.Expr, axis: Axis, side: int) -> sp.Expr:
+        """With lumped states' rates written out, and u for a reading of u at this very end."""
+        rates = {Jet.of(entry.name, "t" * entry.time_order, self.evaluate.real): entry.rate for entry in self.lumped}
+        readings = [reading for reading in self.evaluate.readings.found.values() if len(reading.places) == 1]
+        here = [r for r in readings if r.places[0][0] == axis.name and side_of(axis, r.places[0][1]) == side]
+        return residual.xreplace(rates).xreplace({Jet.of(reading.name): reading.formula for reading in here})
+
+    def _is_storing(self, line: Tree, residual: sp.Expr, field: Field) -> bool:
+        """Whether the condition gives the field's highest time derivative at this end."""
+        orders = {entry.name: entry.time_order for entry in (*self.fields, *self.lumped)}
+        highest = {jet for jet in residual.atoms(Jet) if 0 < jet.along.count("t") >= orders.get(jet.field, 0)}
+        own = Jet.of(field.name, "t" * field.time_order, self.evaluate.real)
+        if highest and (highest != {own} or field.is_complex or pointwise(residual).diff(own).has(own)):
+            hint = (
+                f"a boundary may store {field.name} if that is real and evolves, in a condition that is linear in {own}"
+            )
+            raise self.evaluate.source.error(line, "this time derivative cannot stand in a boundary condition", hint)
+        return bool(highest)
+
     def _conditions(self, line: Tree, field: Field, axis: Axis, side: int, count: int) -> list[Condition]:
         """What a line can supply, most wanted first."""
         place, span, error = (field.name, axis.name, side), span_of(line), self.evaluate.source.error
         if line.data == "condition":
             left, right = (self.evaluate.scalar(part, normal=(axis.name, side)) for part in line.children[:2])
-            residual, order = left - right, self._order(field, axis)
-            orders = {entry.name: entry.time_order for entry in self.fields}
-            if any(0 < jet.along.count("t") >= orders[jet.field] for jet in residual.atoms(Jet)):
-                raise error(line, "a boundary condition on the highest time derivative", "this is not supported")
+            residual, order = self._at_own_end(left - right, axis, side), self._order(field, axis)
+            is_storing = self._is_storing(line, residual, field)
             if any(set(jet.along) - {axis.name, "t"} for jet in pointwise(residual).atoms(Jet)):
                 hint = (
                     f"at an end of {axis.name}, use derivatives in {axis.name} alone; "
@@ -256,6 +278,8 @@ class Boundaries:
             if not 0 <= derivative_order(residual, field.name, axis.name) < max(order, 1) + (order == 2):
                 hint = f"the equation is of order {order} in {axis.name}, so use a lower derivative"
                 raise error(line, f"this condition does not suit the equation of {field.name}", hint)
+            if is_storing:
+                return [Condition(*place, "storing", pointwise(residual), span)]
             return [Condition(*place, "stated", name_velocities(pointwise(residual)), span)]
         if line.data == "measured":
             arguments = [TIME] * bool(any(f.time_order for f in self.fields))
@@ -281,11 +305,15 @@ class Boundaries:
             return [Condition(*place, "open", slope, span) for slope in slopes]
         if field.name == self._momentum(axis):
             return [Condition(*place, "no flux", self._jet(field, axis, 0), span)]
-        flux = total_flux(field.balance.supply if field.balance else field.rate, field.name, axis.symbol)
+        rate = field.balance.supply if field.balance else field.rate
+        level = {
+            jet: sp.Dummy(real=True) for jet in rate.atoms(Jet) if axis.name not in self.evaluate.readings.axes_of(jet)
+        }
+        flux = total_flux(rate.xreplace(level), field.name, axis.symbol)
         if flux is None:
             hint = f"write the equation as (flux)_{axis.name}, or state the slope: dn({field.name}) = 0 on boundary"
             raise error(line, f"cannot tell the flux of {field.name} from its equation", hint)
-        flux = pointwise(flux)
+        flux = pointwise(flux).xreplace({dummy: jet for jet, dummy in level.items()})
         # Where zero slopes make the flux vanish they are the better statement: they hold where diffusion degenerates.
         if at_zero(flux, slopes) != 0:
             slopes = [flux, *slopes[:-1]]

@@ -35,4 +35,5 @@ OF_REALS = {
     "conj": lambda value: value,
 }
 SPACE_OPERATORS = ("laplace", "div", "grad", "dn")
-FUNCTIONS = (*SCALAR_FUNCTIONS, *SPACE_OPERATORS, "max", "min", "where", "dot")
+INTEGRALS = ("integral", "mean")
+FUNCTIONS = (*SCALAR_FUNCTIONS, *SPACE_OPERATORS, *INTEGRALS, "max", "min", "where", "dot")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from pdedsl.language.calculus import derivative_order
 from pdedsl.language.checker import check_family
@@ -33,6 +34,14 @@ def complete(family: Family, extents: Mapping[str, Bounds] | None = None, measur
     if extents and any(axis.is_unbounded for axis in family.axes):
         return replace(family, axes=tuple(_windowed(axis, extents[axis.name]) for axis in family.axes))
     return family
+
+
+def in_context(family: Family, **changes: Any) -> Family:
+    """Checked again, with these parts of its `Context` replaced."""
+    context = replace(family.source.context, **changes)
+    if context == family.source.context:
+        return family
+    return check_family(replace(family.source, context=context), family.assumed)
 
 
 def lasting_until(family: Family, end: float) -> Family:

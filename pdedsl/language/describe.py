@@ -10,29 +10,36 @@ import sympy as sp
 from pdedsl.language.calculus import Jet
 from pdedsl.language.family import Axis, Condition, Family, Unknown
 from pdedsl.language.posedness import coefficient, sampled_signs
-from pdedsl.language.printing import call, equation, formula, recipe_line
+from pdedsl.language.printing import call, definitions, equation, formula, recipe_line, recipe_lines
 
 
 def assumptions(family: Family) -> list[str]:
     lines = [line.strip() for line in family.assumed if line != "simulate:"]
-    return [f"assumed: {'; '.join(lines)}"] if lines else []
+    return [*([f"assumed: {'; '.join(lines)}"] if lines else []), *family.notes]
 
 
 def describe(family: Family) -> dict[str, Any]:
     """Of a completed family, as JSON."""
+    defined, count = definitions(family), len(family.measurable) - len(family.fields)
     return {
         "equations": list(map(equation, family.fields)),
-        "fields": list(family.field_names),
-        "domain": [*map(_axis, family.axes), *_time(family)],
+        "fields": [field.name for field in family.fields if not field.is_lumped],
+        "lumped": [field.name for field in family.fields if field.is_lumped],
+        "measurable": defined[:count],
+        "domain": [*(_axis(family.axis(name)) for name in family.space_names), *_time(family)],
         "boundaries": [_condition(family, condition) for condition in family.conditions],
         "starts": [
             f"{s.field} {'is measured' if s.value is None else '= ' + formula(s.value)} at t = {s.time:g}"
             for s in family.starts
         ],
         "unknowns": list(map(_unknown, family.unknowns)),
+        "priors": [recipe_line(unknown.name, unknown.prior) for unknown in family.unknowns if unknown.prior],
+        "derived": defined[count:],
         "givens": [call(given.name, given.arguments) for given in family.givens],
-        "simulate": [recipe_line(name, entry) for name, entry in family.recipe.items()],
+        "units": [f"{name}: {unit}" for name, unit in family.units.items()],
+        "simulate": recipe_lines(family),
         "assumed": list(family.assumed),
+        "notes": list(family.notes),
     }
 
 
@@ -75,6 +82,7 @@ def _condition(family: Family, condition: Condition) -> str:
             "no flux": f"no {name} passes",
             "open": f"open, so {name} leaves with the flow",
             "regular": f"{name} is smooth at the centre",
+            "storing": f"the boundary stores {name}",
         }
         return place + (
             f"{words[condition.kind]} ({formula(condition.residual)} = 0)"

@@ -29,10 +29,12 @@ def solve_equations(evaluate: Evaluator) -> tuple[Field, ...]:
             raise source.error(line, "a third time derivative", "name u_t as a field of its own")
         for jet in residuals[name].atoms(Jet):
             order = jet.along.count("t")
+            if not order:
+                continue
             is_mixed = order == orders[jet.field] and (
                 jet.along != ("t",) * order or _inside(Diff, residuals[name], jet)
             )
-            if order and (order > orders[jet.field] or is_mixed):
+            if order > orders[jet.field] or is_mixed:
                 cause = f"cannot solve for the highest time derivative, because of {jet}"
                 raise source.error(line, cause, "give that derivative a name and a steady equation: w - w_xx = ...")
         if name in highest:
@@ -50,7 +52,10 @@ def solve_equations(evaluate: Evaluator) -> tuple[Field, ...]:
             raise source.error(lines[name], "an unknown function of a complex field", "its arguments must be real")
     first_order = [name for name in lines if orders[name] == 1 and evaluate.real]
     balances = {name: balance_of(evaluate, lines[name], name, first_order) for name in first_order}
-    return tuple(Field(n, orders[n], rates[n], n in complex_fields, span_of(lines[n]), balances.get(n)) for n in lines)
+    return tuple(
+        Field(n, orders[n], rates[n], n in complex_fields, span_of(line), balances.get(n), n in evaluate.scope.lumped)
+        for n, line in lines.items()
+    )
 
 
 def name_velocities(expression: sp.Expr) -> sp.Expr:
@@ -65,11 +70,13 @@ def _inside(kind: type, expression: sp.Expr, jet: Jet) -> bool:
     return any(node.has(jet) for node in expression.atoms(kind))
 
 
+def is_complex(value: sp.Expr, complex_fields: set[str]) -> bool:
+    exposed = value.replace(lambda part: isinstance(part, sp.Abs | sp.re | sp.im), lambda _: sp.Dummy())
+    return exposed.has(sp.I) or any(jet.field in complex_fields for jet in exposed.atoms(Jet))
+
+
 def _complex_fields(rates: dict[str, sp.Expr]) -> set[str]:
-    exposed = {
-        n: r.replace(lambda e: isinstance(e, sp.Abs | sp.re | sp.im), lambda _: sp.Dummy()) for n, r in rates.items()
-    }
-    found = {name for name, rate in exposed.items() if rate.has(sp.I)}
+    found = set[str]()
     for _ in rates:
-        found |= {name for name, rate in exposed.items() if any(jet.field in found for jet in rate.atoms(Jet))}
+        found |= {name for name, rate in rates.items() if is_complex(rate, found)}
     return found

@@ -14,15 +14,12 @@ from lark import Token, Tree
 
 from pdedsl.language import builtins, limits
 from pdedsl.language.calculus import (
-    TIME,
     Apply,
     Diff,
     Jet,
     derivative_order,
     has_derivative,
     plain,
-    pointwise,
-    total_derivative,
 )
 from pdedsl.language.names import (
     AREA_POWERS,
@@ -33,26 +30,49 @@ from pdedsl.language.names import (
     split_derivative,
     split_suffix,
 )
-from pdedsl.language.source import FamilyError, Source, did_you_mean
+from pdedsl.language.readings import Readings
+from pdedsl.language.source import FamilyError, Source, did_you_mean, span_of
 
 Value: TypeAlias = sp.Expr | sp.ImmutableMatrix
 Names = Mapping[str, sp.Expr]
 _OPERATORS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
+# A name, or the line and column of a number.
+Leaf: TypeAlias = str | tuple[int, int]
+
+
 class Evaluator:
+    """Symbols stand for numbers in each name's own unit. Where units differ, `conversions` holds the factor and the
+    shift that bring a leaf to common ones, which are those of every value that is not taken `of` a name.
+    """
+
     def __init__(self, source: Source, scope: Scope, real: bool) -> None:
         self.source, self.scope, self.real = source, scope, real
         self.coordinates = (*scope.axes, "t")
+        self.readings, self.conversions = Readings(scope), dict[Leaf, tuple[sp.Expr, sp.Expr]]()
+        self._fixed = {name: sp.Rational(repr(value)) for name, value in source.context.fixed}
         self._expanding: list[str] = []
         self._nodes = self._depth = 0
         self._normal: tuple[str, int] | None = None
+        self._has_normal = False
         self._amounts: dict[sp.Symbol, sp.Expr] | None = None
 
     def scalar(self, tree: Tree, local: Names | None = None, normal: tuple[str, int] | None = None) -> sp.Expr:
         """The value of a whole expression. `normal` is the axis and side at which dn(...) is taken."""
         self._nodes, self._normal = 0, normal
         return self._scalar(tree, local or {})
+
+    def factor(self, leaf: Leaf) -> sp.Expr:
+        return self.conversions.get(leaf, (sp.S.One,))[0]
+
+    def in_own_unit(self, value: sp.Expr, of: str) -> sp.Expr:
+        factor, shift = self.conversions.get(of, (1, 0))
+        return (value - shift) / factor
+
+    def in_common_units(self, value: sp.Expr, leaf: Leaf) -> sp.Expr:
+        factor, shift = self.conversions.get(leaf, (1, 0))
+        return value * factor + shift
 
     def with_amounts(self, equation: Tree) -> tuple[sp.Expr, dict[sp.Symbol, sp.Expr]]:
         """Right less left, with a symbol for the time derivative of each function of the fields, and those."""
@@ -61,24 +81,24 @@ class Evaluator:
         self._amounts = None
         return residual, amounts
 
-    def position(self, tree: Tree) -> float:
+    def position(self, tree: Tree, axis: str) -> float:
         """A place on a space axis, which may be infinite."""
-        return self.number(tree, infinite="inf" not in self.scope.definitions)
+        return self.number(tree, infinite="inf" not in self.scope.definitions, of=axis)
 
-    def number(self, tree: Tree, infinite: bool = False) -> float:
+    def number(self, tree: Tree, infinite: bool = False, of: str = "") -> float:
         if not infinite and "inf" not in self.scope.definitions and "inf" in name_tokens([tree]):
             hint = "only the end of a space axis and the bound of an unknown may be"
             raise self.source.error(tree, "this cannot be infinite", hint)
         value = self.scalar(tree, {"inf": sp.oo} if infinite else {})
         if not (value.is_number and value.is_extended_real):
             raise self.source.error(tree, "expected a real number", "use numbers, pi and names defined as numbers")
-        return float(value)
+        return float(self.in_own_unit(value, of))
 
-    def check_definition(self, definition: Definition) -> None:
-        """Finds mistakes in a definition even if nothing uses it."""
-        self._nodes, self._normal = 0, (self.scope.axes[0], 0)
-        if not definition.parameters:
-            self._expand(definition.name, str(definition.name), [])
+    def defined(self, definition: Definition) -> Value | None:
+        """The value of a definition without parameters; None if it has a meaning only on a boundary."""
+        self._nodes, self._normal, self._has_normal = 0, (self.coordinates[0], 0), False
+        value = self._expand(definition.name, str(definition.name), [])
+        return None if self._has_normal else value
 
     def _scalar(self, tree: Tree, local: Names) -> sp.Expr:
         value = self._value(tree, local)
@@ -125,7 +145,8 @@ class Evaluator:
         text = tree.children[0].removesuffix("j")
         if len(text) > 400 or abs(int(text.lower().partition("e")[2] or 0)) > 300:
             raise self.source.error(tree, "this number is outside 1e-300 to 1e300", "change the units")
-        return sp.Rational(Fraction(text)) * (sp.I if tree.children[0].endswith("j") else 1)
+        value = sp.Rational(Fraction(text)) * (sp.I if tree.children[0].endswith("j") else 1)
+        return self.in_common_units(value, (tree.meta.line, tree.meta.column))
 
     def _group(self, tree: Tree, local: Names) -> Value:
         return self._value(tree.children[0], local)
@@ -176,6 +197,9 @@ class Evaluator:
         return self._differentiate(tree, self._scalar(tree.children[0], local), along)
 
     def _differentiate(self, node: Tree | Token, value: sp.Expr, along: tuple[str, ...]) -> sp.Expr:
+        if value.has(Jet) and not set(along) <= {"t", *self.readings.axes_of(value)}:
+            return sp.S.Zero
+        value /= math.prod(map(self.factor, along))
         for axis in dict.fromkeys(along):
             order = along.count(axis)
             already = max(0, *(derivative_order(value, field, axis) for field in self.scope.equations))
@@ -192,9 +216,10 @@ class Evaluator:
                 return change
             if axis == "t":
                 for _ in range(order):
-                    value = total_derivative(pointwise(value), TIME)
+                    value = self.readings.rate_of(value)
             else:
-                value = Diff(value, plain(axis), order)
+                number, rest = value.as_coeff_Mul() if self.conversions else (1, value)
+                value = number * Diff(rest, plain(axis), order)
         return value
 
     def _name(self, tree: Tree, local: Names) -> Value:
@@ -217,15 +242,23 @@ class Evaluator:
     def _lookup(self, token: Token, name: str, local: Names) -> Value | None:
         if name in local:
             return local[name]
+        if name in self.scope.definitions:
+            arguments = self._defaults(token, self.scope.definitions[name].parameters)
+            return self._expand(token, name, arguments)
+        symbol = self._symbol(token, name)
+        return builtins.CONSTANTS.get(name) if symbol is None else self.in_common_units(symbol, name)
+
+    def _symbol(self, token: Token, name: str) -> sp.Expr | None:
+        if name in self._fixed:
+            return self._fixed[name]
         if name in self.scope.equations:
             return Jet.of(name, real=self.real)
         if name in self.coordinates or self.scope.inputs.get(name) == ():
             return plain(name)
         if name in self.scope.inputs:
-            return Apply.of(name, self._defaults(token, self.scope.inputs[name]))
-        if name in self.scope.definitions:
-            return self._expand(token, name, self._defaults(token, self.scope.definitions[name].parameters))
-        return builtins.CONSTANTS.get(name)
+            arguments = self.scope.inputs[name]
+            return Apply.of(name, map(self.in_own_unit, self._defaults(token, arguments), arguments))
+        return None
 
     def _defaults(self, token: Token, names: tuple[str, ...]) -> list[sp.Expr]:
         for name in names:
@@ -255,7 +288,14 @@ class Evaluator:
                 call = f"{token}({', '.join(expected)})"
                 hint = f"write {call}; for a product write {call}*(...)"
                 raise self.source.error(tree, f"'{token}' takes the plain names {', '.join(expected)}", hint)
-            return Apply.of(token, values)
+            return self._lookup(token, str(token), {})
+        if (split_derivative(token, self.coordinates) or (token,))[0] in self.scope.equations and self.scope.axes:
+            place = self.source.excerpt(arguments[0])
+            hint = (
+                f"write {token} alone, {token}({self.scope.axes[0]}={place}) for its value at a place, "
+                f"or {token}*(...) for a product"
+            )
+            raise self.source.error(token, f"'{token}' is not a function", hint)
         if token in self.scope.names or token in local or token in builtins.CONSTANTS:
             raise self.source.error(token, f"'{token}' is not a function", f"for a product write {token}*(...)")
         if token not in builtins.FUNCTIONS:
@@ -267,14 +307,60 @@ class Evaluator:
         call, primes = tree.children
         value, names = self._call(call, local), self.scope.inputs.get(call.children[0], ())
         along = [name or names[0] for name in primes.split("'")[1:] if name or len(names) == 1]
-        if not isinstance(value, Apply) or len(along) != primes.count("'") or not set(along) <= set(names):
+        if not names or len(along) != primes.count("'") or not set(along) <= set(names):
             hint = "it suits an unknown or given function: b'(u), or p'u(x, u); otherwise write (...)_x"
             raise self.source.error(primes, "a prime does not belong here", hint)
         if len(along) > limits.DERIVATIVE_ORDER:
             raise self.source.error(
                 primes, f"a derivative of order {len(along)}", f"the limit is {limits.DERIVATIVE_ORDER}"
             )
-        return Apply(value.args[0], *value.arguments, *map(along.count, names))
+        slopes = [Apply(own.args[0], *own.arguments, *map(along.count, names)) for own in value.atoms(Apply)]
+        return sp.Add(*slopes) * self.factor(str(call.children[0])) / math.prod(map(self.factor, along))
+
+    def _placed(self, tree: Tree, local: Names) -> Value:
+        token, *keywords = tree.children
+        base = (split_derivative(token, self.coordinates) or (token,))[0]
+        if not {token, base} & {*self.scope.names, *local} - set(self.coordinates):
+            hint = did_you_mean(token, self.scope.equations, "a place follows a field or a definition, as in c(x=0)")
+            raise self.source.error(token, f"'{token}' has no value at a place", hint)
+        value, places = self._scalar(Tree("name", [token], tree.meta), local), {}
+        for axis, place in (keyword.children for keyword in keywords):
+            if axis not in self.scope.axes or axis in places:
+                hint = f"name each of {', '.join(self.scope.axes)} once" if self.scope.axes else "there are no axes"
+                hint = f"write a start as `{token} = ... at t = 0`" if axis == "t" else hint
+                raise self.source.error(axis, f"'{axis}' does not belong here", hint)
+            if "inf" in name_tokens([place]) and "inf" not in self.scope.definitions:
+                raise self.source.error(place, "a value cannot be read at infinity", "use what the boundary line gives")
+            places[str(axis)] = self.in_own_unit(self._scalar(place, local), axis)
+            if places[axis].has(Jet, Apply, *map(plain, self.coordinates)):
+                raise self.source.error(place, "this place is not fixed", "use numbers and constants")
+        return self.readings.at(value, places, span_of(tree))
+
+    def _integral(self, tree: Tree, local: Names) -> Value:
+        name, integrand, *rest = tree.children
+        over, part = [], sp.S.One
+        for argument in rest:
+            if argument.data == "name" and argument.children[0] in self.scope.axes:
+                over.append(str(argument.children[0]))
+            elif any(argument.find_data("comparison")):
+                part *= builtins.where(self._condition(argument, local), sp.S.One, sp.S.Zero)
+            else:
+                hint = f"write {name}(u), {name}(u, x < 1) or {name}(u, x)"
+                hint = (
+                    "a sum over time is a lumped state: `lumped Q` and `Q_t = ...`"
+                    if "t" in name_tokens([argument])
+                    else hint
+                )
+                raise self.source.error(argument, "expected an axis or a condition", hint)
+        if not self.scope.axes:
+            raise self.source.error(tree, f"{name}(...) needs an axis", "every state here is lumped")
+        over = [axis for axis in self.scope.axes if axis in over or not over]
+        weight = math.prod(map(self.factor, over)) * part
+        total = self.readings.integral(self._scalar(integrand, local) * weight, over, span_of(tree))
+        if name == "integral":
+            return total
+        self.readings.means.append((tuple(over), part == 1, span_of(tree)))
+        return total / self.readings.integral(weight, over, span_of(tree))
 
     def _count(self, call: Tree, count: int) -> None:
         if len(call.children) - 1 != count:
@@ -283,6 +369,8 @@ class Evaluator:
 
     def _builtin(self, tree: Tree, local: Names) -> Value:
         name, *arguments = tree.children
+        if name in builtins.INTEGRALS:
+            return self._integral(tree, local)
         if name in ("max", "min"):
             return (sp.Max if name == "max" else sp.Min)(*[self._scalar(a, local) for a in arguments], evaluate=False)
         self._count(tree, {"where": 3, "dot": 2}.get(name, 1))
@@ -304,7 +392,10 @@ class Evaluator:
 
     def _space_operator(self, tree: Tree, value: Value) -> Value:
         name, axes = tree.children[0], self.scope.axes
+        if not axes:
+            raise self.source.error(tree, f"{name}(...) needs an axis", "every state here is lumped")
         if name == "dn":
+            self._has_normal = True
             if self._normal is None:
                 raise self.source.error(tree, "dn(...) outside a boundary condition", "write u_x for the slope")
             return (2 * self._normal[1] - 1) * self._differentiate(tree, value, self._normal[:1])

@@ -14,6 +14,10 @@ from pdedsl.language.calculus import plain
 from pdedsl.language.source import Source, Span
 
 Bounds = tuple[float, float]
+# Names, each with its places along some axes.
+Sensors = tuple[tuple[str, tuple[tuple[str, tuple[float, ...]], ...]], ...]
+# A family of lumped states alone is solved along a ring of this name, on which nothing varies.
+NO_AXIS = "@"
 
 
 @dataclass(frozen=True)
@@ -86,6 +90,31 @@ class Field:
     span: Span = attribute(default=Span(1, 1), compare=False)
     # The same equation as it was written, if that was as the change of an amount.
     balance: Balance | None = None
+    # A lumped state is a field that is the same everywhere.
+    is_lumped: bool = False
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """A formula of the fields, taken at `places` and integrated `over` some axes. It still varies along `axes`.
+
+    It is a definition that data may hold, or a reading such as c(x=0), which formulas use as the jet of its name.
+    """
+
+    name: str
+    formula: sp.Expr
+    axes: tuple[str, ...]
+    places: tuple[tuple[str, sp.Expr], ...] = ()
+    over: tuple[str, ...] = ()
+    span: Span = attribute(default=Span(1, 1), compare=False)
+
+    @property
+    def is_reading(self) -> bool:
+        return bool(self.places or self.over)
+
+    @property
+    def formulas(self) -> list[sp.Expr]:
+        return [self.formula, *(place for _, place in self.places)]
 
 
 @dataclass(frozen=True)
@@ -95,6 +124,16 @@ class Unknown:
     shared: bool = False
     lower: float = -math.inf
     upper: float = math.inf
+    prior: Draw | None = None
+    guess: float | None = None
+
+    @property
+    def expected(self) -> float | None:
+        """The guess, or else the middle of the prior."""
+        if self.guess is not None or self.prior is None:
+            return self.guess
+        centre, _, is_logged = self.prior.as_normal()
+        return math.exp(centre) if is_logged else centre
 
 
 @dataclass(frozen=True)
@@ -107,13 +146,14 @@ class Given:
 class Condition:
     """`residual` = 0 at one end (side 0 or 1) of an axis.
 
-    A measured condition equates a derivative of the field to the function that `measured_name` names.
+    A storing condition holds the field's highest time derivative. A measured condition equates a derivative of the
+    field to the function that `measured_name` names.
     """
 
     field: str
     axis: str
     side: int
-    kind: Literal["stated", "no flux", "open", "measured", "regular"]
+    kind: Literal["stated", "storing", "no flux", "open", "measured", "regular"]
     residual: sp.Expr
     span: Span = attribute(default=Span(1, 1), compare=False)
 
@@ -133,11 +173,21 @@ class Start:
 
 @dataclass(frozen=True)
 class Draw:
-    distribution: Literal["uniform", "loguniform", "normal", "gp", "binary"]
+    distribution: Literal["uniform", "loguniform", "normal", "lognormal", "gp", "binary"]
     settings: tuple[tuple[str, float], ...]
 
     def get(self, name: str, default: float = math.nan) -> float:
         return dict(self.settings).get(name, default)
+
+    def as_normal(self) -> tuple[float, float, bool]:
+        """Of a constant: its mean and deviation, and whether they are those of its logarithm."""
+        if self.distribution == "normal":
+            return self.get("mean"), self.get("std"), False
+        if self.distribution == "lognormal":
+            return math.log(self.get("median")), math.log(self.get("factor")), True
+        is_logged = self.distribution == "loguniform"
+        low, high = (math.log(self.get(end)) if is_logged else self.get(end) for end in ("low", "high"))
+        return (low + high) / 2, (high - low) / math.sqrt(12), is_logged
 
 
 @dataclass(frozen=True)
@@ -158,6 +208,23 @@ class Family:
     assumed: tuple[str, ...] = attribute(default=(), compare=False)
     # `laplace(u)` or the like with no axis named, so the data decide the dimension.
     open_axes: bool = attribute(default=False, compare=False)
+    # Readings and measurable definitions. Each comes after those that it uses.
+    quantities: tuple[Quantity, ...] = ()
+    # The definitions among them that a solve gives beside the fields.
+    observed: tuple[str, ...] = ()
+    # Definitions of unknown and given constants alone.
+    derived: tuple[tuple[str, sp.Expr], ...] = attribute(default=(), compare=False)
+    # The `observe` lines.
+    sensors: Sensors = attribute(default=(), compare=False)
+    # Of the names whose unit is stated, or follows from those that are.
+    units: Mapping[str, str] = attribute(default_factory=dict, compare=False)
+    # Every name in the text, and the definitions that no other line uses.
+    names: frozenset[str] = attribute(default=frozenset(), compare=False)
+    unused: frozenset[str] = attribute(default=frozenset(), compare=False)
+    # The unknowns that the context gives a value, and that are numbers in the formulas.
+    fixed_unknowns: tuple[str, ...] = attribute(default=(), compare=False)
+    # How the text was read, where that may surprise.
+    notes: tuple[str, ...] = attribute(default=(), compare=False)
 
     @property
     def steady(self) -> bool:
@@ -170,6 +237,17 @@ class Family:
     @property
     def axis_names(self) -> tuple[str, ...]:
         return tuple(axis.name for axis in self.axes)
+
+    @property
+    def space_names(self) -> tuple[str, ...]:
+        """The axes that users know of."""
+        return tuple(name for name in self.axis_names if name != NO_AXIS)
+
+    @property
+    def measurable(self) -> dict[str, tuple[str, ...]]:
+        """What data may hold, each with the axes along which it varies."""
+        fields = {field.name: () if field.is_lumped else self.axis_names for field in self.fields}
+        return fields | {entry.name: entry.axes for entry in self.quantities if not entry.is_reading}
 
     @property
     def arguments(self) -> dict[str, tuple[str, ...]]:

@@ -36,6 +36,7 @@ class Scope:
     inputs: dict[str, tuple[str, ...]]
     # The shape of which an axis is the radius.
     shapes: dict[str, str]
+    lumped: frozenset[str]
 
     @property
     def names(self) -> set[str]:
@@ -93,12 +94,24 @@ class _Resolver:
         self.equations: dict[str, Tree] = {}
         self.ranged = [str(self.claim(line.children[0])) for line in statements.of_kind("extent")]
         for line in statements.of_kind("unknown", "shared", "given"):
-            for name, arguments, _ in (entry.children for entry in line.children):
+            for name, arguments, *_ in (entry.children for entry in line.children):
                 self.inputs[self.claim(name)] = tuple(map(str, arguments.children)) if arguments else ()
         self.periodic = [str(name) for name in name_tokens(statements.of_kind("periodic"))]
-        self.coordinates = {*self.ranged, *self.periodic, *UNDECLARED_AXES, "t"} - set(self.inputs)
+        self.lumped = self.lumped_states()
+        self.coordinates = {*self.ranged, *self.periodic, *UNDECLARED_AXES, "t"} - {*self.inputs, *self.lumped}
         self.formulas = statements.of_kind("equality", "condition", "measured", "no_flux", "open")
         self.mentions = list(name_tokens(self.formulas))
+
+    def lumped_states(self) -> dict[str, Token]:
+        states = {}
+        for entry in (entry for line in self.statements.of_kind("lumped") for entry in line.children):
+            name, arguments, _, bounds = entry.children
+            if arguments or bounds:
+                raise self.source.error(entry, "a lumped state is one number that evolves", f"write `lumped {name}`")
+            if name in self.owners or name in states:
+                raise self.source.error(name, f"'{name}' is defined twice", "a lumped state needs no other declaration")
+            states[str(name)] = name
+        return states
 
     def claim(self, token: Token, name: str | None = None) -> str:
         name = name or str(token)
@@ -116,6 +129,9 @@ class _Resolver:
         if len(equalities) > limits.FIELDS:
             raise self.source.error(equalities[-1], f"more than {limits.FIELDS} equations", "this is the limit")
         steady = [line for line in equalities if not self.take_evolving(line)]
+        for name in (token for name, token in self.lumped.items() if name not in self.equations):
+            hint = f"write one for {name}_t; a number that does not evolve needs only its definition, {name} = ..."
+            raise self.source.error(name, f"the lumped state '{name}' has no equation in time", hint)
         for line in steady:
             self.take_steady(line)
         if "t" in self.owners and "t" not in self.ranged:
@@ -125,7 +141,8 @@ class _Resolver:
         axes, open_axes = self.axes()
         if not self.statements.of_kind("unknown", "shared"):
             self.take_free_names(axes)
-        return Scope(axes, open_axes, self.equations, self.definitions, self.inputs, self.shapes(axes))
+        shapes, lumped = self.shapes(axes), frozenset(self.lumped)
+        return Scope(axes, open_axes, self.equations, self.definitions, self.inputs, shapes, lumped)
 
     def shapes(self, axes: tuple[str, ...]) -> dict[str, str]:
         shapes: dict[str, str] = {}
@@ -150,13 +167,14 @@ class _Resolver:
     def take_definition(self, line: Tree) -> bool:
         left, body = line.children
         parameters = plain_arguments(left) if left.data == "call" else () if left.data == "name" else None
-        if parameters is None or left.children[0] in builtins.SPACE_OPERATORS:
+        if parameters is None or left.children[0] in builtins.SPACE_OPERATORS or left.children[0] in self.lumped:
             return False
         name = left.children[0]
         if not parameters and (parts := self.derivative(name)):
             # `D_z = 0.5` defines D_z only if it is used elsewhere and nothing suggests a field D.
             others = [token for token in self.mentions if token is not name]
             is_field = any(token != name and (self.derivative(token) or (token,))[0] == parts[0] for token in others)
+            is_field |= parts[0] in self.lumped
             if name not in others or (is_field and parts[0] not in self.inputs):
                 return False
         self.definitions[self.claim(name)] = Definition(name, parameters, body)
@@ -166,9 +184,16 @@ class _Resolver:
         taken = name in self.inputs or name in self.definitions or name in self.ranged
         return not taken and name not in builtins.CONSTANTS
 
+    def is_integral(self, tree: Tree) -> bool:
+        name = tree.children[0] if tree.data == "call" else ""
+        is_ours = name in builtins.INTEGRALS and self.source.context.has_integrals
+        return is_ours and name not in self.definitions and name not in self.inputs
+
     def differentiated(self, tree: Tree, timed: bool, inside: bool = False, seen: tuple[str, ...] = ()) -> list[Token]:
         """The names under a time derivative (or a space derivative), in order, with definitions followed."""
         found: list[Token] = []
+        if self.is_integral(tree):
+            return found
         if tree.data == "derivative":
             inside |= ("t" in (split_suffix(tree.children[1][1:], self.coordinates) or ())) == timed
         elif tree.data in ("name", "call"):
@@ -234,6 +259,12 @@ class _Resolver:
             elif token in ("x", "y", "z") and token not in parameters:
                 used.add(str(token))
         found = (used & self.coordinates) - {"t"}
+        if set(self.equations) <= set(self.lumped):
+            for token in (token for token in name_tokens(self.statements.model) if token in found):
+                raise self.source.error(
+                    token, f"'{token}' is an axis, but every state is lumped", "choose another name"
+                )
+            return (), False
         order = dict.fromkeys(["r", "x", "y", "z", *self.ranged, *self.periodic])
         axes = tuple(name for name in order if name in found)
         if len(axes) > limits.AXES:
@@ -247,7 +278,8 @@ class _Resolver:
         """`uxx` is a slip where u is differentiated in space nowhere else."""
         for field, line in self.equations.items():
             along = split_suffix(token.removeprefix(field), coordinates - {"t"}) if token.startswith(field) else None
-            if along and token.line == line.meta.line and field not in self.differentiated(line, timed=False):
+            is_spread = field in self.lumped or field in self.differentiated(line, timed=False)
+            if along and token.line == line.meta.line and not is_spread:
                 hint = f"write {field}_{''.join(along)}; if it is a coefficient, declare it with `unknown {token}`"
                 raise self.source.error(token, f"'{token}' looks like a derivative without its underscore", hint)
 
@@ -268,7 +300,7 @@ class _Resolver:
                 if node.data == "name":
                     self.refuse_lost_underscore(token, coordinates)
                     self.inputs[self.claim(token)] = ()
-                elif token not in builtins.FUNCTIONS:
+                elif token not in builtins.FUNCTIONS or (token in builtins.INTEGRALS and not self.is_integral(node)):
                     arguments = plain_arguments(node)
                     if arguments is None:
                         hint = f"for a product write {token}*(...); an unknown function takes plain names"

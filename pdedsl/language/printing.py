@@ -75,10 +75,25 @@ def recipe_line(name: str, entry: Draw | sp.Expr) -> str:
     return f"{name} = {formula(entry)}"
 
 
+def recipe_lines(family: Family) -> list[str]:
+    lines = [recipe_line(name, entry) for name, entry in family.recipe.items()]
+    for name, places in family.sensors:
+        at = ", ".join(f"{axis} = {', '.join(map(number, values))}" for axis, values in places)
+        lines.append(f"observe {name} at {at}" if places else f"observe {name}")
+    return lines
+
+
+def definitions(family: Family) -> list[str]:
+    """Those that may be measured, and those that are derived from the unknowns."""
+    measurable = [(entry.name, entry.formula) for entry in family.quantities if not entry.is_reading]
+    return [f"{name} = {formula(value)}" for name, value in (*measurable, *family.derived)]
+
+
 def family_text(family: Family) -> str:
     """With definitions filled in and each equation solved. Boundary lines keep their own words."""
-    lines = list(map(equation, family.fields))
-    for axis in family.axes:
+    lines = list(map(equation, family.fields)) + [f"lumped {field.name}" for field in family.fields if field.is_lumped]
+    lines += definitions(family)
+    for axis in map(family.axis, family.space_names):
         grid = f", {axis.count} {'cells' if axis.centred else 'points'}" * bool(axis.count)
         grid += f", {axis.shape}" * bool(axis.shape)
         lines += [f"{axis.name} in [{', '.join(map(number, axis.bounds))}]{grid}"] if axis.bounds else []
@@ -91,6 +106,7 @@ def family_text(family: Family) -> str:
     for condition in family.conditions:
         words = {
             "stated": f"{formula(condition.residual)} = 0",
+            "storing": f"{formula(condition.residual)} = 0",
             "measured": f"{condition.field} measured",
             "regular": "",
         }
@@ -106,6 +122,7 @@ def family_text(family: Family) -> str:
             f"{'shared' if unknown.shared else 'unknown'} {call(unknown.name, unknown.arguments)} in "
             f"[{number(unknown.lower)}, {number(unknown.upper)}]"
         )
+    lines += [f"prior {recipe_line(unknown.name, unknown.prior)}" for unknown in family.unknowns if unknown.prior]
     lines += [f"given {call(given.name, given.arguments)}" for given in family.givens]
-    recipe = [f"  {recipe_line(name, entry)}" for name, entry in family.recipe.items()]
+    recipe = [f"  {line}" for line in recipe_lines(family)]
     return "\n".join([*dict.fromkeys(lines), *["simulate:"] * bool(recipe), *recipe]) + "\n"

@@ -40,9 +40,25 @@ class FamilyError(InputError):
 
 
 @dataclass(frozen=True)
+class Context:
+    """What options and data add to a text."""
+
+    # Values of unknowns and inputs, and places for a search to begin.
+    fixed: tuple[tuple[str, float], ...] = ()
+    guesses: tuple[tuple[str, float], ...] = ()
+    # The units of the data.
+    units: tuple[tuple[str, str], ...] = ()
+    # The definitions that the data hold, once that is known.
+    observed: tuple[str, ...] | None = None
+    # In models of format 1, `mean(u)` and `integral(u)` are unknown functions.
+    has_integrals: bool = True
+
+
+@dataclass(frozen=True)
 class Source:
     text: str
     name: str = "<text>"
+    context: Context = Context()
 
     def line(self, number: int) -> str:
         lines = self.text.split("\n")

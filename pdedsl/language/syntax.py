@@ -65,11 +65,15 @@ def _split_blocks(source: Source, statements: list[Tree]) -> Statements:
         if statement.data == "simulate":
             header = statement
         elif header is not None and statement.meta.column > header.meta.column:
-            if statement.data not in ("equality", "draw"):
+            if statement.data not in ("equality", "draw", "observe"):
                 raise source.error(statement, "this line cannot be part of `simulate:`", "remove its indentation")
             simulate.append(statement)
         elif statement.data == "draw":
-            raise source.error(statement, "`~` outside the `simulate:` block", "indent it under a line `simulate:`")
+            hint = "indent it under a line `simulate:`, or put `prior` before it for knowledge that a fit should use"
+            raise source.error(statement, "`~` outside the `simulate:` block", hint)
+        elif statement.data == "observe":
+            hint = "indent it under a line `simulate:`; a fit takes whatever the data hold"
+            raise source.error(statement, "`observe` outside the `simulate:` block", hint)
         else:
             header = None
             model.append(statement)
@@ -85,6 +89,9 @@ def _explain(source: Source, problem: UnexpectedCharacters | UnexpectedToken) ->
     line = source.line(span.line).partition("#")[0]
     if token.type == "RELATION" and "=" not in line.replace("<=", "").replace(">=", ""):
         return source.error(span, f"unexpected '{token}'", "write a range as x in [0, 10]")
+    if line[span.column - 1 :].startswith("[") and "," not in line[span.column :].partition("]")[0]:
+        hint = "a unit follows a number or a declared name, as in 5[mm] or `unknown D [m^2/s]`; a range is [0, 1]"
+        return source.error(span, "unexpected '['", hint)
     if token.type == "_NEWLINE":
         if line.count("(") > line.count(")"):
             return source.error(span, "a bracket is not closed", "add ')'; a statement takes one line")

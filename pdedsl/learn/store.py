@@ -6,7 +6,7 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +18,10 @@ from pdedsl.data.output.write import check_output
 from pdedsl.errors import InputError
 from pdedsl.language.checker import check_family
 from pdedsl.language.family import Family
-from pdedsl.language.source import Source
+from pdedsl.language.source import Context, Source
 from pdedsl.text import Tabular, jsonable
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _FILES = {"model.json", "family.pde", "weights.safetensors", "summary.png"}
 
 
@@ -42,6 +42,7 @@ class Model(Tabular):
         check_model_output(folder)
         weights = self._weights()
         content = jsonable({"method": self.method, "assumed": self.family.assumed, "settings": self.settings})
+        content["context"] = jsonable(asdict(self.family.source.context))
         content["checksum"] = _checksum(content, self.family.source.text, weights)
         record = {"format": "pdedsl model", "format_version": FORMAT_VERSION, **content}
         with atomic_folder(folder) as draft:
@@ -89,17 +90,26 @@ def load_model(model: ModelLike) -> Model:
             (folder / "family.pde").read_text(encoding="utf-8"),
             (folder / "weights.safetensors").read_bytes(),
         )
-        content = {name: record[name] for name in ("method", "assumed", "settings")}
+        content = {name: record[name] for name in ("method", "assumed", "settings", "context") if name in record}
         if record["checksum"] != _checksum(content, text, weights):
             raise ValueError("its files have changed since it was trained")
         summary = tuple((str(label), str(value)) for label, value in record["summary"])
-        family = check_family(Source(text, str(folder / "family.pde")), tuple(record["assumed"]))
+        family = check_family(Source(text, str(folder / "family.pde"), _context(record)), tuple(record["assumed"]))
         return Model(family, record["method"], record["settings"], safetensors.load(weights), record["scores"], summary)
     except InputError:
         raise
     except (OSError, ValueError, KeyError, TypeError) as problem:
         cause = f"model.json lacks {problem}" if isinstance(problem, KeyError) else problem
         raise InputError(f"{model}: the model is damaged: {cause}") from None
+
+
+def _context(record: Mapping[str, Any]) -> Context:
+    if record["format_version"] == 1:
+        return Context(observed=(), has_integrals=False)
+    stored = record["context"]
+    pairs = (tuple(map(tuple, stored[name])) for name in ("fixed", "guesses", "units"))
+    observed = None if stored["observed"] is None else tuple(stored["observed"])
+    return Context(*pairs, observed, bool(stored["has_integrals"]))  # type: ignore[arg-type, call-arg]
 
 
 def check_model_output(folder: str | os.PathLike[str], inputs: Iterable[object] = ()) -> None:

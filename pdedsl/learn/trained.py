@@ -35,6 +35,10 @@ class Trained:
         self, model: Model, family: Family, sample: Observations, device: str, sensor_offsets: bool, scheme: str | None
     ) -> None:
         self.model, self.arrays, self.device = model, model.arrays, pick_device(device)
+        if lacking := [unknown.name for unknown in family.unknowns if unknown.name not in model.family.arguments]:
+            raise InputError(
+                f"these data depend on {', '.join(lacking)}, which the training data did not; train on such data"
+            )
         self.knots = stored_knots(model.settings["knots"])
         self.population = population_of(self.arrays["mean"], self.arrays["factor"]) if "mean" in self.arrays else None
         self.undetermined = tuple(model.settings["undetermined"])
@@ -55,6 +59,8 @@ class Trained:
         experiment, values = self._experiment(data), []
         for part in map(experiment.select, batches(experiment)):
             proposed = self.propose(part)
+            if not part.system.is_local or part.parts:
+                raise InputError("only a fit through the solver explains these measurements; leave out --no-refine")
             if proposed is None and (proposed := first_guess(part)) is None:
                 raise InputError("these data have too few sensors for an answer without refinement")
             values.append(proposed)

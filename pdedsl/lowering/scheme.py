@@ -13,6 +13,7 @@ from pdedsl.lowering.differences import Differences
 from pdedsl.lowering.radial import as_flux_form
 from pdedsl.lowering.seepage import divergence, seeping_terms, stated_fluxes, without_seepage
 from pdedsl.lowering.stencils import TINY, Size, Tap, rebuilt
+from pdedsl.lowering.sums import Sum, as_sum
 from pdedsl.lowering.system import State, System, as_real
 from pdedsl.lowering.upwind import upwinding, with_level_walls
 
@@ -28,6 +29,8 @@ class Scheme:
     closures: tuple[Closure, ...]
     # The arrays that taps read, in order.
     inputs: tuple[str, ...]
+    readings: tuple[Sum, ...] = ()
+    outputs: tuple[Sum, ...] = ()
 
     def fewest_nodes(self, axis: int) -> int:
         return max([self.ghosts[axis] + 1, *(c.depth + 1 for c in self.closures if c.axis == axis)])
@@ -57,7 +60,11 @@ def discretise(
         for factor, flux in seeping_terms(system, state):
             rates[k] += differences.at(factor, origin) * divergence(system, state, flux, differences, clamp_powers)
     rates = [rate.replace(partial(_is_value_of, system.positive), Size) if system.positive else rate for rate in rates]
-    taps = set().union(*(rate.atoms(Tap) for rate in rates))
+    readings, outputs = (
+        tuple(as_sum(replace(entry, formula=clamp_powers(entry.formula)), differences) for entry in group)
+        for group in (system.readings, system.outputs)
+    )
+    taps = set().union(*(value.atoms(Tap) for value in (*rates, *(entry.term for entry in (*readings, *outputs)))))
     least = differences.accuracy // 2
     ghosts = tuple(max([least, *(abs(tap.offset[k]) for tap in taps)]) for k in range(len(system.axes)))
     ghosts = (*ghosts[:-1], ghosts[-1] + spare)
@@ -75,7 +82,7 @@ def discretise(
         if not axis.periodic
         for side in (0, 1)
     ]
-    return Scheme(system, accuracy, tuple(rates), ghosts, tuple(closures), system.parts)
+    return Scheme(system, accuracy, tuple(rates), ghosts, tuple(closures), system.recorded, readings, outputs)
 
 
 @lru_cache(maxsize=64)
@@ -92,7 +99,8 @@ def storage_scheme(scheme: Scheme, graded: frozenset[int]) -> Scheme:
     amounts = list(map(_amount, system.states))
     capacities = [without_deltas(amount.diff(Jet.of(name))) for amount in amounts for name in system.parts]
     differences = Differences(system.axes, 2, graded=graded)
-    return replace(scheme, rates=tuple(differences.at(value, origin) for value in (*amounts, *capacities)), closures=())
+    rates = tuple(differences.at(value, origin) for value in (*amounts, *capacities))
+    return replace(scheme, rates=rates, closures=(), readings=(), outputs=())
 
 
 def _amount(state: State) -> sp.Expr:

@@ -31,9 +31,13 @@ def natural_sizes(family: Family, sizes: Mapping[str, float], changes: Mapping[s
     """`sizes` are typical values of fields, coordinates and givens; `changes` are how much fields and coordinates vary.
 
     The terms of every sum should be alike in size, and what a function such as exp takes should be about 1. In
-    logarithms these are linear equations, so the answer follows any change of units exactly.
+    logarithms these are linear equations, so the answer follows any change of units exactly. A field or an axis that
+    has no value here is found with the unknowns.
     """
-    names = [unknown.name for unknown in family.unknowns]
+    expected = {unknown.name: abs(unknown.expected) for unknown in family.unknowns if unknown.expected}
+    sizes, readings = {**sizes, **expected}, {entry.name: entry for entry in family.quantities}
+    names = [unknown.name for unknown in family.unknowns if unknown.name not in expected]
+    names += [name for name in (*family.field_names, *family.axis_names) if name not in changes]
     balances: list[np.ndarray] = []
 
     def known(value: float) -> np.ndarray:
@@ -43,15 +47,18 @@ def natural_sizes(family: Family, sizes: Mapping[str, float], changes: Mapping[s
         return np.eye(len(names) + 1)[names.index(name)] if name in names else known(sizes.get(name, 1.0))
 
     def per(*along: str) -> np.ndarray:
-        return sum((known(changes.get(name, 1.0)) for name in along), known(1))
+        return sum((named(name) if name in names else known(changes.get(name, 1.0)) for name in along), known(1))
+
+    def extent(axis: str) -> np.ndarray:
+        return per(axis) + known(1 if axis in names else 6)
 
     def alike(parts: list[sp.Basic], target: np.ndarray | None = None, parts_add: bool = False) -> np.ndarray:
         forms = [size(part) for part in parts if part != 0] or [known(1)]
         for first, second, field in _departures([part for part in parts if part != 0]) if parts_add else ():
             balances.append(forms[second] - forms[first])
-            forms[first] = forms[second] = forms[first] + min(
-                per(field) - known(sizes.get(field, 0)), known(1), key=sum
-            )
+            if field in changes:
+                share = min(per(field) - known(sizes.get(field, 0)), known(1), key=sum)
+                forms[first] = forms[second] = forms[first] + share
         plain = [form for form in forms if not form[:-1].any()]
         target = target if target is not None else max(plain, key=lambda form: form[-1]) if plain else forms[0]
         balances.extend(form - target for form in forms)
@@ -60,11 +67,15 @@ def natural_sizes(family: Family, sizes: Mapping[str, float], changes: Mapping[s
     def size(node: sp.Basic) -> np.ndarray:
         if node.is_number:
             return known(abs(complex(node)))
+        if isinstance(node, Jet) and (reading := readings.get(node.field)):
+            for axis, place in (pair for pair in reading.places if not pair[1].is_number):
+                alike([place], named(axis))
+            return size(reading.formula) + sum(map(extent, reading.over), known(1)) - per(*node.along)
         if isinstance(node, Jet):
             field, along = (
                 (node.field, node.along) if node.field in family.field_names else (node.field[:-2], (*node.along, "t"))
             )
-            return per(field) - per(*along) if along else known(sizes[field])
+            return per(field) - per(*along) if along else named(field)
         if isinstance(node, sp.Symbol):
             return named(node.name)
         if isinstance(node, Apply):
@@ -91,11 +102,17 @@ def natural_sizes(family: Family, sizes: Mapping[str, float], changes: Mapping[s
         rate = per(field.name) - per(*"t" * field.time_order) if field.time_order else None
         alike(additive_terms(field.rate), rate, parts_add=True)
     for condition in family.conditions:
-        if condition.kind == "stated":
+        if condition.kind in ("stated", "storing"):
             size(condition.residual)
     for start in family.starts:
         if start.value is not None:
             alike([start.value], size(Jet.of(start.field)))
+    for name in (name for name in family.observed if name in changes):
+        # Beside an offset, what varies need only be as large as the change.
+        terms = sp.Add.make_args(readings[name].formula)
+        has_offset = not all(term.has(Jet) for term in terms)
+        for term in terms:
+            alike([term], per(name) if has_offset and not term.is_Symbol else named(name))
     matrix = np.array([*balances, known(1)])
     logs = np.linalg.lstsq(matrix[:, :-1], -matrix[:, -1])[0] if names else ()
-    return dict(zip(names, np.exp(np.clip(logs, -300, 300)).tolist(), strict=True))
+    return dict(zip(names, np.exp(np.clip(logs, -300, 300)).tolist(), strict=True)) | expected

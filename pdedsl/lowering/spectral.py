@@ -53,7 +53,7 @@ class _Parts(NamedTuple):
 @lru_cache(maxsize=64)
 def spectral_form(system: System) -> SpectralForm | None:
     """None unless the domain is periodic and each state's highest derivative is its own, with a constant factor."""
-    split = _separate(system)
+    split = _separate(system) if system.is_local else None
     if split is None:
         return None
     names, parts = [state.name for state in system.states], {state.name: state.parts for state in system.states}

@@ -20,18 +20,21 @@ from pdedsl.language.calculus import (
     without_deltas,
 )
 from pdedsl.language.equations import name_velocities
-from pdedsl.language.family import Axis, Balance, Condition, Family
+from pdedsl.language.family import Axis, Balance, Condition, Family, Quantity
+from pdedsl.language.readings import needed_by
+from pdedsl.lowering.stores import Store, with_stores
 
 
 @dataclass(frozen=True)
 class State:
-    """d(state)/dt = rate, or 0 = rate where it is algebraic."""
+    """d(state)/dt = rate, or 0 = rate where it is algebraic. A lumped one is the same at every node."""
 
     name: str
     rate: sp.Expr
     algebraic: bool = False
     is_complex: bool = False
     balance: Balance | None = None
+    is_lumped: bool = False
 
     @property
     def parts(self) -> tuple[str, ...]:
@@ -41,7 +44,11 @@ class State:
 
 @dataclass(frozen=True)
 class System:
-    """Where the family runs backward, t stands for minus the family's time and `direction` is -1."""
+    """Where the family runs backward, t stands for minus the family's time and `direction` is -1.
+
+    The family's own states come first, then the `stores`, then the `readings`. Those do not evolve: like ghost nodes,
+    they are filled in before each rate. The `outputs` are filled in only where a solve is recorded.
+    """
 
     axes: tuple[Axis, ...]
     states: tuple[State, ...]
@@ -51,10 +58,16 @@ class System:
     vanishing: frozenset[str] = frozenset()
     # Functions of a state that are never negative, even where the state leaves the range of their knots.
     positive: frozenset[str] = frozenset()
+    stores: tuple[Store, ...] = ()
+    readings: tuple[Quantity, ...] = ()
+    outputs: tuple[Quantity, ...] = ()
+    # The only names whose error counts, where nothing else is read.
+    watched: tuple[str, ...] = ()
 
     @cached_property
     def formulas(self) -> list[sp.Expr]:
         formulas = [state.rate for state in self.states] + [condition.residual for condition in self.conditions]
+        formulas += [formula for entry in (*self.readings, *self.outputs) for formula in entry.formulas]
         return formulas + [state.balance.amount for state in self.states if state.balance]
 
     @cached_property
@@ -62,10 +75,23 @@ class System:
         return tuple(part for state in self.states for part in state.parts)
 
     @cached_property
-    def field_parts(self) -> list[int] | slice:
-        """Which real arrays hold the family's own fields, as the rates u_t do not."""
-        rates = {part for state in self.states if state.name.endswith("_t") for part in state.parts}
-        return [k for k, part in enumerate(self.parts) if part not in rates] if rates else slice(None)
+    def recorded(self) -> tuple[str, ...]:
+        """The real arrays that a solve gives."""
+        return (*self.parts, *(entry.name for entry in self.outputs))
+
+    @property
+    def own_states(self) -> tuple[State, ...]:
+        return self.states[: len(self.states) - len(self.stores) - len(self.readings)]
+
+    @cached_property
+    def field_parts(self) -> list[int]:
+        """Which real arrays hold the family's own fields and lumped states, as the rates u_t do not."""
+        return [self.parts.index(p) for state in self.own_states if not state.name.endswith("_t") for p in state.parts]
+
+    @cached_property
+    def is_local(self) -> bool:
+        """Whether it is made of fields alone, each coupled to its neighbours."""
+        return not (self.readings or self.outputs or any(state.is_lumped for state in self.states))
 
     @cached_property
     def functions(self) -> dict[str, int]:
@@ -117,9 +143,10 @@ def lower(family: Family, formulas: Mapping[str, sp.Expr] | None = None) -> Syst
 
 @lru_cache(maxsize=64)
 def _lower(family: Family, replacements: tuple[tuple[str, sp.Expr], ...]) -> System:
-    formulas = dict(replacements)
+    formulas, (family, stores) = dict(replacements), with_stores(family)
     is_complex = {field.name: field.is_complex for field in family.fields}
     is_complex |= {f"{name}_t": value for name, value in is_complex.items() if f"{name}_t" not in is_complex}
+    is_complex |= {entry.name: False for entry in family.quantities}
     arguments = family.arguments
     direction = -1 if family.time.backward else 1
     # On an axis without end, a function keeps its last known value, where going on straight would run wild.
@@ -144,16 +171,25 @@ def _lower(family: Family, replacements: tuple[tuple[str, sp.Expr], ...]) -> Sys
         name = field.name
         if field.time_order == 2:
             name = f"{field.name}_t"
-            states.append(State(field.name, direction * prepare(Jet.of(name)), False, field.is_complex))
+            states.append(
+                State(field.name, direction * prepare(Jet.of(name)), False, field.is_complex, None, field.is_lumped)
+            )
             conditions += [
                 replace(c, field=name, residual=name_velocities(total_derivative(c.residual, TIME)))
                 for c in family.conditions
                 if c.field == field.name and c.kind != "open" and derivative_order(field.rate, name, c.axis) > 1
             ]
         balance = field.balance and Balance(prepare(field.balance.amount), direction * prepare(field.balance.supply))
-        states.append(State(name, direction * prepare(field.rate), field.time_order == 0, field.is_complex, balance))
+        rate = direction * prepare(field.rate)
+        states.append(State(name, rate, field.time_order == 0, field.is_complex, balance, field.is_lumped))
     conditions = [replace(condition, residual=prepare(condition.residual)) for condition in conditions]
-    return System(family.axes, tuple(states), tuple(conditions), direction)
+    quantities = [replace(entry, formula=prepare(entry.formula)) for entry in family.quantities]
+    readings = needed_by([state.rate for state in states] + [c.residual for c in conditions], quantities)
+    outputs = tuple(entry for entry in needed_by(map(Jet.of, family.observed), quantities) if entry not in readings)
+    states += [State(entry.name, sp.S.Zero) for entry in readings]
+    return System(
+        family.axes, tuple(states), tuple(conditions), direction, stores=stores, readings=readings, outputs=outputs
+    )
 
 
 @lru_cache(maxsize=64)
@@ -163,7 +199,7 @@ def as_real(system: System) -> System:
         return system
     parts = {state.name: state.parts for state in system.states}
     states = [
-        State(name, value, state.algebraic)
+        State(name, value, state.algebraic, is_lumped=state.is_lumped)
         for state in system.states
         for name, value in zip(state.parts, split_complex(state.rate, parts), strict=False)
     ]
@@ -172,7 +208,12 @@ def as_real(system: System) -> System:
         for condition in system.conditions
         for name, value in zip(parts[condition.field], split_complex(condition.residual, parts), strict=False)
     ]
-    return replace(system, states=tuple(states), conditions=tuple(conditions))
+    parts |= {entry.name: (entry.name,) for entry in system.outputs}
+    readings, outputs = (
+        tuple(replace(entry, formula=split_complex(entry.formula, parts)[0]) for entry in group)
+        for group in (system.readings, system.outputs)
+    )
+    return replace(system, states=tuple(states), conditions=tuple(conditions), readings=readings, outputs=outputs)
 
 
 def split_complex(formula: sp.Expr, parts: Mapping[str, tuple[str, ...]]) -> tuple[sp.Expr, sp.Expr]:

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from matplotlib.figure import Figure
 
-from pdedsl.report.figures import at_samples, draw_samples, panels, value_range
+from pdedsl.report.figures import draw_samples, panels, value_range
+from pdedsl.results.horizon import at_samples
 from pdedsl.results.scores import Scores, from_table, sample_places
 from pdedsl.results.values import Function
 
@@ -64,7 +65,7 @@ def _forecasts(scores: dict[str, Scores]) -> Figure:
     draw_samples(axes[0], data, values[0], f"{name}: truth", value_range(values[0]))
     for panel, (method, entry) in zip(axes[1:], scores.items(), strict=True):
         title = f"{method}: MSE {entry.prediction_errors[0]:.1e}"
-        draw_samples(panel, data, at_samples(entry.forecast, data, name, 0), title, value_range(values[0]))
+        draw_samples(panel, data, at_samples(entry.forecast, data, name)[0], title, value_range(values[0]))
     return figure
 
 
@@ -74,7 +75,7 @@ def _horizon(scores: dict[str, Scores], backward: bool) -> Figure:
     for method, entry in scores.items():
         data, later = entry.data, slice(-entry.context) if backward else slice(entry.context, None)
         squares = [
-            abs(at_samples(entry.forecast, data, n, k) - v[k]) ** 2
+            abs(at_samples(entry.forecast.isel(signal=[k]), data, n)[0] - v[k]) ** 2
             for n, v in data.values.items()
             for k in range(min(data.signals, 200))
         ]
@@ -104,7 +105,7 @@ def _function_over_time(scores: dict[str, Scores], name: str) -> Figure:
         for method, entry in scores.items():
             function = entry.result.signals[0].coefficients[name]
             assert isinstance(function, Function)
-            own = places | {field: at_samples(entry.forecast, data, field, 0)[chosen].real for field in data.values}
+            own = places | {field: at_samples(entry.forecast, data, field)[0, chosen].real for field in data.values}
             if set(function.arguments) <= set(places):
                 panel.plot(
                     places[data.axes[0]], function(*(own[argument] for argument in function.arguments)), label=method

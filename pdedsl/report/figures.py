@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -14,6 +15,8 @@ from matplotlib.figure import Figure
 
 from pdedsl.data.observations import Observations
 from pdedsl.data.output.atomic import atomic_path
+from pdedsl.language.family import NO_AXIS
+from pdedsl.results.horizon import at_samples
 from pdedsl.results.values import Function, Result
 
 PICTURE_SUFFIXES = (".png", ".pdf", ".svg")
@@ -27,9 +30,13 @@ def panels(count: int, columns: int = 3) -> tuple[Figure, list[Axes]]:
     return figure, [figure.add_subplot(rows, columns, k + 1) for k in range(count)]
 
 
-def save_figure(figure: Figure, path: str | os.PathLike[str]) -> None:
+def save_figure(figure: Figure, path: str | os.PathLike[str], dpi: int = 110) -> None:
     with atomic_path(path) as draft:
-        figure.savefig(draft, dpi=110, format=Path(path).suffix[1:].lower())
+        figure.savefig(draft, dpi=dpi, format=Path(path).suffix[1:].lower())
+
+
+def labelled(name: str, units: Mapping[str, str]) -> str:
+    return f"{name} [{units[name]}]" if name in units else name
 
 
 def as_real(values: np.ndarray) -> np.ndarray:
@@ -37,7 +44,12 @@ def as_real(values: np.ndarray) -> np.ndarray:
 
 
 def draw_samples(
-    axes: Axes, data: Observations, values: np.ndarray, title: str, limits: tuple[float, float] | None = None
+    axes: Axes,
+    data: Observations,
+    values: np.ndarray,
+    title: str,
+    limits: tuple[float, float] | None = None,
+    units: Mapping[str, str] | None = None,
 ) -> None:
     """One signal's samples: space against time in 1-D, and otherwise the last frame (its middle slice in 3-D).
 
@@ -68,7 +80,8 @@ def draw_samples(
                 linewidth=0.8,
                 label=f"{labels[1]} = {position:g}",
             )
-        axes.legend(fontsize="small")
+        if labels[1] != NO_AXIS:
+            axes.legend(fontsize="small")
         labels[1] = ""
     elif len(across) * len(up) <= 2 * len(values):
         table = np.full((len(up), len(across)), np.nan)
@@ -76,7 +89,9 @@ def draw_samples(
         axes.figure.colorbar(axes.pcolormesh(across, up, table, rasterized=True, **style), ax=axes)
     else:
         axes.figure.colorbar(axes.scatter(places[:, 0], places[:, 1], c=values, s=8, rasterized=True, **style), ax=axes)
-    axes.set(title=title, xlabel=labels[0], ylabel=labels[1])
+    axes.set(
+        title=title, xlabel=labelled(labels[0], units or data.units), ylabel=labelled(labels[1], units or data.units)
+    )
 
 
 def value_range(values: np.ndarray) -> tuple[float, float]:
@@ -84,18 +99,23 @@ def value_range(values: np.ndarray) -> tuple[float, float]:
     return (float(finite.min()), float(finite.max())) if finite.size else (0.0, 1.0)
 
 
-def at_samples(forecast: xr.Dataset, data: Observations, name: str, signal: int) -> np.ndarray:
+def _interpolated(forecast: xr.Dataset, data: Observations, name: str, signal: int) -> np.ndarray:
     """A forecast at the places and times of the data's samples."""
     field = forecast[name][signal]
-    if np.array_equal(field["t"].values[: len(data.times)], data.times) and field[0].size == len(data.points):
-        return field.values.ravel()[data.frame * len(data.points) + data.point]
+    points = math.prod(forecast.sizes.get(dim, 1) for dim in ("point", *data.axes))
+    if np.array_equal(field["t"].values[: len(data.times)], data.times) and points == len(data.points):
+        return at_samples(forecast.isel(signal=[signal]), data, name)[0]
     places = {"t": data.times[data.frame], **dict(zip(data.axes, data.points[data.point].T, strict=True))}
-    return field.interp({axis: xr.DataArray(at) for axis, at in places.items()}).values
+    return field.interp({axis: xr.DataArray(at) for axis, at in places.items() if axis in field.dims}).values
 
 
-def draw_function(axes: Axes, name: str, function: Function, truth: xr.DataArray | None = None) -> None:
+def draw_function(
+    axes: Axes, name: str, function: Function, truth: xr.DataArray | None = None, units: Mapping[str, str] | None = None
+) -> None:
     title = f"{name}({', '.join(function.arguments)})" + (f" = {function.formula}" if function.formula else "")
+    units = {**(units or {}), name: function.unit} if function.unit else units or {}
     if len(function.at) == 1:
+        axes.set_ylabel(labelled(name, units))
         axes.fill_between(function.at[0], *function.interval, alpha=0.25, linewidth=0)
         axes.plot(function.at[0], function.value, label="estimate")
         if truth is not None:
@@ -110,9 +130,9 @@ def draw_function(axes: Axes, name: str, function: Function, truth: xr.DataArray
     else:
         middle: tuple[Any, ...] = (..., *(len(at) // 2 for at in function.at[2:]))
         axes.figure.colorbar(axes.pcolormesh(*function.at[:2], function.value[middle].T, shading="gouraud"), ax=axes)
-        axes.set_ylabel(function.arguments[1])
+        axes.set_ylabel(labelled(function.arguments[1], units))
     axes.set_title(title, fontsize="medium")
-    axes.set_xlabel(function.arguments[0])
+    axes.set_xlabel(labelled(function.arguments[0], units))
 
 
 def result_figure(
@@ -129,7 +149,7 @@ def result_figure(
     }
     figure, axes = panels(3 * len(data.values) + len(functions), 4 if len(data.values) == len(functions) == 1 else 3)
     for row, (name, values) in enumerate(data.values.items()):
-        actual, fitted = values[signal], at_samples(forecast, data, name, signal)
+        actual, fitted = values[signal], _interpolated(forecast, data, name, signal)
         label = f"|{name}|" if np.iscomplexobj(actual) else name
         for column, shown in enumerate((actual, fitted, actual - fitted)):
             panel = axes[3 * row + column]

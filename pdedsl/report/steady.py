@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 import sympy as sp
-import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from pdedsl.codegen.numpy_source import numpy_function
-from pdedsl.data.observations import Observations
 from pdedsl.language.calculus import Jet, pointwise
 from pdedsl.language.flux import total_flux
 from pdedsl.language.posedness import coefficient
-from pdedsl.report.figures import as_real, draw_function, panels, result_figure, value_range
-from pdedsl.results.values import Function, Result
+from pdedsl.report.figures import panels, value_range
 from pdedsl.solve.space.grid import Grid
 from pdedsl.solve.steady.equations import Equations
 from pdedsl.solve.steady.inputs import Inputs, select
@@ -33,28 +30,6 @@ def steady_figure(equations: Equations, inputs: Inputs, u: np.ndarray, exact: np
         _draw(next(remaining), grid, u[signal, k], f"solution {name}", "viridis")
         _draw_flow(next(remaining), grid, flow(equations, own, u[signal], k))
         _draw(next(remaining), grid, u[signal, k] - exact[signal, k], "error against the classical solve", "RdBu_r")
-    return figure
-
-
-def fit_figure(result: Result, forecast: xr.Dataset, data: Observations, signal: int = 0) -> Figure:
-    """For each field the data, the fit and their difference; then each recovered function."""
-    if len(data.axes) > 1:
-        places = {
-            axis: xr.DataArray(column, dims="point") for axis, column in zip(data.axes, data.points.T, strict=True)
-        }
-        at_points = forecast[list(data.values)].interp(places, kwargs={"fill_value": None})
-        return result_figure(result, at_points.expand_dims(t=data.times, axis=1), data, signal)
-    functions = {
-        name: entry for name, entry in result.signals[signal].coefficients.items() if isinstance(entry, Function)
-    }
-    figure, axes = panels(len(data.values) + len(functions))
-    for panel, (name, values) in zip(axes, data.values.items(), strict=False):
-        panel.plot(data.points[data.point, 0], as_real(values[signal]), ".", label="data")
-        panel.plot(forecast[data.axes[0]], as_real(forecast[name].values[signal]), label="fit")
-        panel.set(title=name, xlabel=data.axes[0])
-        panel.legend(fontsize="small")
-    for panel, (name, function) in zip(axes[len(data.values) :], functions.items(), strict=True):
-        draw_function(panel, name, function, data.truth[name][signal] if name in data.truth else None)
     return figure
 
 

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
 
 from pdedsl.estimate.model.heads import Heads
-from pdedsl.language.family import Unknown
+from pdedsl.estimate.normal import outer
+from pdedsl.language.family import Family, Unknown
 from pdedsl.results.lazy import Lazy
-from pdedsl.results.values import Constant, Function
+from pdedsl.results.values import Constant, Correlation, Function, Signal
 from pdedsl.solve.space.splines import Knots, Spline
 
 # Table entries along each argument, by the number of arguments.
@@ -49,6 +51,39 @@ def describe(
             ends = (values[:, part] + width[:, None] * [-1, 1]).clip(unknown.lower, unknown.upper)
             makers[unknown.name] = _constants(values[:, part.start], ends)
     return Lazy(len(values), lambda signal: {name: make(signal) for name, make in makers.items()})
+
+
+def correlations(heads: Heads, values: np.ndarray, covariance: np.ndarray) -> Sequence[Correlation]:
+    """`values` are NaN where they are undetermined."""
+    names, places = np.array(list(heads.constants), str), np.array(list(heads.constants.values()), int)
+    blocks, is_known = covariance[:, places[:, None], places], np.isfinite(values[:, places])
+
+    def make(signal: int) -> Correlation:
+        kept = is_known[signal] & (np.diag(blocks[signal]) > 0)
+        block = blocks[signal][np.ix_(kept, kept)]
+        return Correlation(tuple(names[kept].tolist()), (block / outer(np.sqrt(np.diag(block)))).clip(-1, 1).round(12))
+
+    return Lazy(len(values), make)
+
+
+def in_terms_of(family: Family, signal: Signal) -> Signal:
+    """With the coefficients in the family's order, those that were set after them, and every unit that is known."""
+    found = {unknown.name: signal.coefficients[unknown.name] for unknown in family.unknowns}
+    found |= {name: Constant(value) for name, value in family.source.context.fixed if name in family.fixed_unknowns}
+    if not family.units:
+        return replace(signal, coefficients=found)
+    coefficients, derived = (
+        {name: replace(entry, unit=family.units.get(name, "")) for name, entry in table.items()}
+        for table in (found, signal.derived)
+    )
+    return replace(signal, coefficients=coefficients, derived=derived)  # type: ignore[arg-type]
+
+
+def shared_names(family: Family) -> frozenset[str]:
+    shared = {unknown.name for unknown in family.unknowns if unknown.shared} | set(family.fixed_unknowns)
+    return frozenset(
+        shared | {name for name, value in family.derived if {s.name for s in value.free_symbols} <= shared}
+    )
 
 
 def _constants(values: np.ndarray, intervals: np.ndarray) -> Callable[[int], Constant]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -16,7 +17,9 @@ from pdedsl.estimate.model.heads import argument_ranges
 from pdedsl.estimate.optimise.refinement import Fit
 from pdedsl.estimate.verdict.notes import noise_in_words
 from pdedsl.estimate.verdict.status import Verdict, judge
-from pdedsl.results.coefficients import describe
+from pdedsl.language.family import Family
+from pdedsl.results.coefficients import correlations, describe, in_terms_of, shared_names
+from pdedsl.results.derived import derive
 from pdedsl.results.forecasts import Forecaster, check_horizon
 from pdedsl.results.horizon import Horizon
 from pdedsl.results.lazy import Lazy, chained
@@ -43,11 +46,14 @@ UNTRAINED = Knowledge()
 
 
 def batches(experiment: Experiment) -> list[slice]:
-    """Signals that share an unknown go together, and others a batch at a time."""
+    """Signals that share an unknown go together, and others a batch of one run at a time."""
     together = any(unknown.shared and unknown.name not in experiment.fixed for unknown in experiment.family.unknowns)
     samples = len(experiment.data.frame) * len(experiment.data.values)
-    size = len(experiment) if together else max(1, _BATCH_SAMPLES // samples)
-    return [slice(first, first + size) for first in range(0, len(experiment), size)]
+    if together:
+        return [slice(len(experiment))]
+    firsts, runs = np.arange(0, len(experiment), max(1, _BATCH_SAMPLES // samples)), experiment.data.runs
+    firsts = firsts if runs is None else np.union1d(firsts, 1 + np.flatnonzero(np.diff(runs)))
+    return list(map(slice, firsts, [*firsts[1:], len(experiment)]))
 
 
 def fit_experiment(
@@ -56,13 +62,14 @@ def fit_experiment(
     knowledge: Knowledge = UNTRAINED,
     progress: Callable[[int], None] = lambda done: None,
 ) -> Result:
-    names, in_time = [unknown.name for unknown in experiment.family.unknowns], check_horizon(experiment, horizon)
+    in_time = check_horizon(experiment, horizon)
 
     def fit_batch(batch: slice) -> tuple[Forecaster, Sequence[Signal], str | None]:
         part = experiment.select(batch)
+        part = part.runs[0].alone if len(part.runs) == 1 else part
         answers, origin = knowledge.driver.run(part)
         ranges = _without_outliers(argument_ranges(part.family, part.data), answers)
-        signals, verdicts = _signals(answers, ranges)
+        signals, verdicts = _signals(answers, ranges, knowledge.settled)
         forecaster = Forecaster(part, answers, verdicts)
         novelties = knowledge.novelty(part) if knowledge.novelty else [""] * len(part)
         ahead = replace(horizon, boundary_from=horizon.boundary_from and horizon.boundary_from.select_signals(batch))
@@ -70,7 +77,11 @@ def fit_experiment(
         is_unusual = [bool(knowledge.driver.population and not a.fit.posterior.prior.population) for a in answers]
         for fit in verdicts:
             fit.posterior.forget()
-        return forecaster, _judged(signals, novelties, beyond, is_unusual, names, knowledge), origin and NOTES[origin]
+        return (
+            forecaster,
+            _judged(signals, novelties, beyond, is_unusual, part.family, knowledge),
+            origin and NOTES[origin],
+        )
 
     answers, verdicts, parts, notes = list[Answer](), dict[Fit, Verdict](), [], dict.fromkeys(experiment.notes)
     for forecaster, signals, note in in_order(fit_batch, batches(experiment)):
@@ -80,7 +91,8 @@ def fit_experiment(
         parts.append(signals)
         progress(len(signals))
     whole = Forecaster(experiment, answers, verdicts)
-    return Result(chained(parts), lambda intervals: whole.dataset(horizon, intervals), tuple(notes))
+    forecast, shared = partial(whole.dataset, horizon), shared_names(experiment.family)
+    return Result(chained(parts), forecast, tuple(notes), shared=shared, fits=whole)
 
 
 def _without_outliers(ranges: Mapping[str, np.ndarray], answers: list[Answer]) -> dict[str, np.ndarray]:
@@ -95,14 +107,18 @@ def _without_outliers(ranges: Mapping[str, np.ndarray], answers: list[Answer]) -
     return ranges
 
 
-def _signals(answers: list[Answer], ranges: Mapping[str, np.ndarray]) -> tuple[Sequence[Signal], dict[Fit, Verdict]]:
+def _signals(
+    answers: list[Answer], ranges: Mapping[str, np.ndarray], settled: Mapping[str, Constant | Function]
+) -> tuple[Sequence[Signal], dict[Fit, Verdict]]:
     others = [(k, other) for k, answer in enumerate(answers) for other in (*answer.rivals, answer.on_grid) if other]
     owners = np.array([*range(len(answers)), *(k for k, _ in others)])
     groups = by_fit([*answers, *(other for _, other in others)])
     verdicts = {fit: judge(fit, rows) for fit, (_, rows) in groups.items()}
     found = chained(
         [
-            _described(fit, verdicts[fit], rows, {name: span[owners[numbers]] for name, span in ranges.items()})
+            _described(
+                fit, verdicts[fit], rows, {name: span[owners[numbers]] for name, span in ranges.items()}, settled
+            )
             for fit, (numbers, rows) in groups.items()
         ]
     )
@@ -121,7 +137,13 @@ def _signals(answers: list[Answer], ranges: Mapping[str, np.ndarray]) -> tuple[S
     return Lazy(len(answers), make), verdicts
 
 
-def _described(fit: Fit, verdict: Verdict, rows: np.ndarray, ranges: Mapping[str, np.ndarray]) -> Sequence[Signal]:
+def _described(
+    fit: Fit,
+    verdict: Verdict,
+    rows: np.ndarray,
+    ranges: Mapping[str, np.ndarray],
+    settled: Mapping[str, Constant | Function],
+) -> Sequence[Signal]:
     heads = fit.experiment.heads
     values, intervals = fit.optimum.unknowns[rows, : len(heads)], verdict.intervals[rows]
     for k, row in enumerate(rows):
@@ -129,6 +151,8 @@ def _described(fit: Fit, verdict: Verdict, rows: np.ndarray, ranges: Mapping[str
             values[k, heads.layout.slices[name]] = intervals[k, heads.layout.slices[name]] = np.nan
     covariance, is_logged = verdict.covariance[rows, : len(heads), : len(heads)], fit.posterior.prior.is_logged[rows]
     coefficients = describe(heads, values, covariance, verdict.quantile[rows], ranges, intervals, is_logged)
+    derived = derive(fit, verdict, rows, settled)
+    correlation = correlations(heads, values, covariance)
     counts = np.count_nonzero(fit.posterior.weight, axis=2)
     misfits, noise = np.sqrt((fit.rms**2 * counts).sum(axis=1) / counts.sum(axis=1).clip(1)), noise_in_words(fit)
     if fit.windows is not None:
@@ -138,11 +162,29 @@ def _described(fit: Fit, verdict: Verdict, rows: np.ndarray, ranges: Mapping[str
             f"so it was fitted on {len(fit.windows)} windows, each with its own start"
         )
         rms, notes = float(np.sqrt(np.mean(misfits**2))), (note, *verdict.notes[worst])
-        return [Signal(verdict.status[worst], rms, coefficients[0], notes, noise=noise(worst))]
+        return [
+            Signal(
+                verdict.status[worst],
+                rms,
+                coefficients[0],
+                notes,
+                noise=noise(worst),
+                derived=derived[0],
+                correlation=correlation[0],
+            )
+        ]
     statuses, notes_of = [verdict.status[row] for row in rows], [tuple(verdict.notes[row]) for row in rows]
     return Lazy(
         len(rows),
-        lambda k: Signal(statuses[k], float(misfits[rows[k]]), coefficients[k], notes_of[k], noise=noise(rows[k])),
+        lambda k: Signal(
+            statuses[k],
+            float(misfits[rows[k]]),
+            coefficients[k],
+            notes_of[k],
+            noise=noise(rows[k]),
+            derived=derived[k],
+            correlation=correlation[k],
+        ),
     )
 
 
@@ -157,7 +199,11 @@ def _holding(signal: Signal, others: list[Signal]) -> Signal:
     for name, own in _constants(signal).items():
         ends = np.array([own.interval, *(_constants(other).get(name, own).interval for other in others)])
         coefficients[name] = Constant(own.value, (float(ends.min()), float(ends.max())))
-    return replace(signal, coefficients=coefficients)
+    derived = dict(signal.derived)
+    for name, own in signal.derived.items():
+        ends = np.array([own.interval, *(other.derived[name].interval for other in others)])
+        derived[name] = Constant(own.value, (float(ends.min()), float(ends.max())))
+    return replace(signal, coefficients=coefficients, derived=derived)
 
 
 def _with_rivals(signal: Signal, rivals: list[Signal]) -> Signal:
@@ -173,7 +219,7 @@ def _with_rivals(signal: Signal, rivals: list[Signal]) -> Signal:
     held = _holding(signal, distinct[1:])
     coefficients = {name: c.undetermined() if isinstance(c, Function) else c for name, c in held.coefficients.items()}
     notes = (*signal.notes, f"the data fit as well with {', or with '.join(texts)}; bounds can rule an answer out")
-    return replace(signal, status="unidentifiable", coefficients=coefficients, notes=notes, alternatives=alternatives)
+    return replace(held, status="unidentifiable", coefficients=coefficients, notes=notes, alternatives=alternatives)
 
 
 def _are_apart(first: Mapping[str, Constant], second: Mapping[str, Constant]) -> bool:
@@ -186,7 +232,7 @@ def _judged(
     novelties: list[str],
     beyond: list[str],
     is_unusual: list[bool],
-    names: list[str],
+    family: Family,
     knowledge: Knowledge,
 ) -> Sequence[Signal]:
     """With what training settled, and `out_of_range` where the data or the forecast call for it."""
@@ -203,6 +249,6 @@ def _judged(
             notes = (*notes, "unlike the training signals, so it was fitted without their population")
         if beyond[number]:
             status, notes = "out_of_range" if status in ("ok", "approximate") else status, (*notes, beyond[number])
-        return replace(signal, status=status, coefficients={name: found[name] for name in names}, notes=notes)
+        return in_terms_of(family, replace(signal, status=status, coefficients=found, notes=notes))
 
     return Lazy(len(signals), make)

@@ -14,7 +14,7 @@ from pdedsl.estimate.model.experiment import Experiment
 from pdedsl.estimate.model.heads import visited
 from pdedsl.estimate.optimise.refinement import Fit
 from pdedsl.estimate.verdict.status import Verdict
-from pdedsl.results.horizon import Horizon
+from pdedsl.results.horizon import Horizon, at_samples
 
 # A function of a field may be carried this share of its known range past either end.
 _MARGIN = 0.25
@@ -22,6 +22,12 @@ _MARGIN = 0.25
 
 def check_horizon(experiment: Experiment, horizon: Horizon) -> str:
     """Refuses a forecast past an input, and says so if it passes the end of an unknown function of time."""
+    if experiment.runs:
+        notes = [
+            check_horizon(run.alone, replace(horizon, times=horizon.times[_own_frames(run.alone, horizon)]))
+            for run in experiment.runs
+        ]
+        return next(filter(None, notes), "")
     family, data = experiment.family, experiment.data
     margin = 1e-6 * np.ptp(horizon.times)
 
@@ -40,7 +46,7 @@ def check_horizon(experiment: Experiment, horizon: Horizon) -> str:
             f"`given edge(t)` and `{family.field_names[0]} = edge(t) at {family.axis_names[0]} = 0`"
         )
     for name, given in data.given.items():
-        if "t" in given.dims and passes(float(given["t"][0]), float(given["t"][-1])):
+        if "t" in given.dims and passes(-np.inf, float(given["t"][-1])):
             raise InputError(
                 f"the forecast passes the end of the input '{name}', t = {float(given['t'][-1]):g}; "
                 f"add later rows that hold {name} and leave the fields empty"
@@ -56,11 +62,40 @@ def check_horizon(experiment: Experiment, horizon: Horizon) -> str:
     return ""
 
 
+def _own_frames(run: Experiment, horizon: Horizon) -> slice:
+    """Those that a run's forecast covers."""
+    first, last = run.system.direction * run.sampling.times[[0, -1]]
+    whole = horizon.boundary_from
+    last = run.system.direction * np.inf if horizon.is_ahead or (whole and whole.runs is None) else last
+    if whole and whole.runs is not None and whole.labels is not None and run.data.labels is not None:
+        own = whole.select_signals(np.isin(whole.labels, run.data.labels))
+        last = own.times[own.frame[own.is_read()]][-1 if run.system.direction > 0 else 0]
+    return slice(
+        np.searchsorted(horizon.times, min(first, last)), np.searchsorted(horizon.times, max(first, last), "right")
+    )
+
+
 @dataclass(frozen=True)
 class Forecaster:
     experiment: Experiment
     answers: list[Answer]
     verdicts: Mapping[Fit, Verdict]
+
+    def of_signal(self, number: int) -> Forecaster:
+        """With its own samples alone."""
+        alone = self.experiment.select(np.array([number]))
+        return Forecaster(alone.runs[0].alone if alone.runs else alone, [self.answers[number]], self.verdicts)
+
+    def at_samples(self, name: str) -> np.ndarray:
+        """The first signal's fit of one quantity, at each of the data's samples."""
+        data, answer = self.experiment.data, self.answers[0]
+        fit, own = answer.fit, answer.fit.experiment
+        if fit.windows is not None or own.system.direction < 0:
+            return at_samples(self.dataset(Horizon.covering(data), intervals=False), data, name)[0]
+        parts = [k for k, channel in enumerate(own.channels) if channel.partition(".")[0] == name]
+        values = fit.predicted[answer.row, parts]
+        values = values[:, own.data.select_signals(np.array([answer.row])).is_read()] if own.runs else values
+        return values[0] + 1j * values[1] if len(parts) == 2 else values[0]
 
     def unseen_states(self, horizon: Horizon, ranges: Mapping[str, np.ndarray]) -> list[str]:
         """For each signal, a note if its forecast takes a field where an unknown function of it was never seen."""
@@ -74,7 +109,7 @@ class Forecaster:
             reached, knots = ahead[name].values.reshape(len(notes), -1), self.experiment.knots[unknown.name][place]
             pooled = np.array([unknown.shared or bool(a.fit.posterior.prior.population) for a in self.answers])
             low, high = np.where(pooled[:, None], [knots.low, knots.high], ranges[name]).T
-            least, most = reached.min(axis=1), reached.max(axis=1)
+            least, most = np.fmin.reduce(reached, axis=1), np.fmax.reduce(reached, axis=1)
             for k in np.flatnonzero(np.maximum(low - least, most - high) > _MARGIN * (high - low)):
                 notes[k] = (
                     f"{unknown.name} is known only for {name} from {low[k]:.3g} to {high[k]:.3g}; "
@@ -83,9 +118,28 @@ class Forecaster:
         return notes
 
     def dataset(self, horizon: Horizon, intervals: bool) -> xr.Dataset:
+        experiment = self.experiment
+        if not experiment.runs:
+            return horizon.dataset(experiment.family, experiment.data, *self._arrays(horizon, intervals))
+        shape = (len(experiment), len(experiment.system.recorded), len(horizon.times), len(horizon.points))
+        values, widths = np.full((2, *shape), np.nan)
+        for run in experiment.runs:
+            frames, whole = _own_frames(run.alone, horizon), horizon.boundary_from
+            own = replace(
+                horizon,
+                times=horizon.times[frames],
+                boundary_from=whole and whole.select_signals(run.rows).of_one_run(),
+            )
+            if len(own.times):
+                found = replace(self, answers=[self.answers[row] for row in run.rows])._arrays(own, intervals)
+                values[run.rows, :, frames], widths[run.rows, :, frames] = found
+        return horizon.dataset(experiment.family, experiment.data, values, widths if intervals else None)
+
+    def _arrays(self, horizon: Horizon, intervals: bool) -> tuple[np.ndarray, np.ndarray | None]:
+        """The values and the half-widths of their band, as (signal, recorded array, frame, point)."""
         experiment, direction = self.experiment, self.experiment.system.direction
         times = direction * horizon.times[::direction]
-        values = np.full((len(self.answers), len(experiment.system.parts), len(times), len(horizon.points)), np.nan)
+        values = np.full((len(self.answers), len(experiment.system.recorded), len(times), len(horizon.points)), np.nan)
         widths = values.copy() if intervals else None
         for fit, (numbers, rows) in by_fit(self.answers).items():
             verdict, forward = self.verdicts[fit], fit.posterior.forward
@@ -102,7 +156,7 @@ class Forecaster:
                 if widths is not None and errors is not None:
                     widths[targets, :, frames] = verdict.quantile[sources, None, None, None] * errors
         widths = None if widths is None else widths[:, :, ::direction]
-        return horizon.dataset(experiment.family, experiment.data, values[:, :, ::direction], widths)
+        return values[:, :, ::direction], widths
 
 
 def _stretches(fit: Fit, rows: np.ndarray, times: np.ndarray) -> list[tuple[np.ndarray, slice, float]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import dataclass
 
@@ -11,10 +12,11 @@ import xarray as xr
 from pdedsl.data.observations import Observations, mesh_points
 from pdedsl.errors import InputError
 from pdedsl.estimate.model.steady_problem import SteadyProblem
-from pdedsl.language.family import Family
+from pdedsl.language.family import NO_AXIS, Family
 from pdedsl.lowering.system import lower
 from pdedsl.progress import log
 from pdedsl.solve.backends.memory import require_memory
+from pdedsl.synthetic.datasets import with_units
 from pdedsl.synthetic.evolving import as_fields, output_coordinates
 
 # Past so many added frames, a spacing that suited the data no longer suits the forecast, which then gets the fewer.
@@ -30,6 +32,8 @@ class Horizon:
     grid: tuple[np.ndarray, ...] | None
     # For scoring: whole signals whose measured boundary, and nothing else, the forecast may follow past the context.
     boundary_from: Observations | None = None
+    # Whether it goes on past the data, as was asked. Otherwise a signal's forecast ends with its own last sample.
+    is_ahead: bool = False
 
     @classmethod
     def covering(cls, data: Observations) -> Horizon:
@@ -39,13 +43,18 @@ class Horizon:
     def of(cls, family: Family, data: Observations, until: float | None) -> Horizon:
         """The data's points and frame spacing, from the first frame to `until`. Scattered data get a regular grid."""
         times, points, grid = data.times, data.points, data.grid
-        if len(times) * len(points) > 10 * len(data.frame):
+        if len(times) * len(points) > 10 * len(data.frame) and data.runs is None:
             grid = tuple(output_coordinates(family)[name] for name in family.axis_names)
             times, points = np.linspace(times[0], times[-1], min(len(times), 101)), mesh_points(grid)
+        elif not all(any(axis in family.measurable[name] for name in data.values) for axis in family.axis_names):
+            placed = {axis for name in data.values for axis in family.measurable[name]}
+            lines = zip(family.axis_names, data.points.T, strict=True)
+            grid = tuple(np.unique(at) if axis in placed else output_coordinates(family)[axis] for axis, at in lines)
+            points = mesh_points(grid)
         if until is not None:
             times = cls.frames(times, until, family.time.backward)
             require_memory(3 * min(data.signals, 100) * len(times) * len(points), "the forecast")
-        return cls(times, points, grid)
+        return cls(times, points, grid, is_ahead=until is not None)
 
     @classmethod
     def of_steady(cls, problem: SteadyProblem) -> Horizon:
@@ -76,7 +85,7 @@ class Horizon:
         return direction * (np.append(ordered, end) if falls_short else ordered)[::direction]
 
     def dataset(self, family: Family, data: Observations, values: np.ndarray, widths: np.ndarray | None) -> xr.Dataset:
-        """From (signal, real state, frame, point) with frames ascending.
+        """From (signal, recorded array, frame, point) with frames ascending.
 
         A steady family's inputs go with it, so that the file is data again.
         """
@@ -92,12 +101,14 @@ class Horizon:
         versions = (
             {"": values} if widths is None else {"": values, "_lower": values - widths, "_upper": values + widths}
         )
-        variables = {
-            name + suffix: (("signal", "t", *axes), as_fields(system, array.reshape(shape))[name])
-            for name in family.field_names
-            for suffix, array in versions.items()
-        }
-        dataset = xr.Dataset(variables, {"t": self.times, **coordinates})
+        variables = {}
+        for name, suffix in itertools.product((*family.field_names, *family.observed), versions):
+            whole = xr.Variable(("signal", "t", *axes), as_fields(system, versions[suffix].reshape(shape))[name])
+            own = family.measurable[name]
+            variables[name + suffix] = whole.isel({a: 0 for a in axes if not own or a not in (*own, "point")})
+        dataset = with_units(
+            family, xr.Dataset(variables, {"t": self.times, **coordinates}).drop_vars(NO_AXIS, errors="ignore")
+        )
         if not family.steady:
             return dataset
         dataset = dataset.isel(t=0, drop=True)
@@ -106,3 +117,12 @@ class Horizon:
             nearest = {axis: abs(given[axis].values - dataset[axis].values[:, None]).argmin(axis=1) for axis in along}
             dataset[name] = (("signal", *along), given.isel(nearest).values)
         return dataset
+
+
+def at_samples(
+    forecast: xr.Dataset, data: Observations, name: str, some: np.ndarray | slice = slice(None)
+) -> np.ndarray:
+    """(signal, sample), from a forecast whose first times and whose points are the data's."""
+    dims = [dim for dim in ("signal", "t", "point", *data.axes) if dim in forecast.dims]
+    everywhere = forecast[name].variable.set_dims({dim: forecast.sizes[dim] for dim in dims}).values
+    return everywhere.reshape(len(everywhere), -1).take((data.frame * len(data.points) + data.point)[some], axis=1)

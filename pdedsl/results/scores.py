@@ -15,6 +15,7 @@ import xarray as xr
 from pdedsl.data.observations import Observations
 from pdedsl.errors import InputError
 from pdedsl.language.family import Family
+from pdedsl.results.horizon import at_samples
 from pdedsl.results.values import Constant, Function, Result
 from pdedsl.text import Tabular, jsonable
 
@@ -145,11 +146,7 @@ def score(family: Family, result: Result, data: Observations, frames: int) -> Sc
     later = data.frame < len(data.times) - frames if family.time.backward else data.frame >= frames
     errors, sizes, counts = np.zeros((3, data.signals))
     for name, values in data.values.items():
-        predicted = (
-            forecast[name]
-            .values.reshape(data.signals, -1)
-            .take((data.frame * len(data.points) + data.point)[later], axis=1)
-        )
+        predicted = at_samples(forecast, data, name, later)
         actual = values.compress(later, axis=1)
         present = ~np.isnan(actual)
         errors += np.where(present, abs(predicted - actual) ** 2, 0).sum(axis=1)

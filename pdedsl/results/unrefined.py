@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 import xarray as xr
 
 from pdedsl.estimate.model.experiment import Experiment
 from pdedsl.estimate.model.heads import argument_ranges
-from pdedsl.results.coefficients import describe
+from pdedsl.results.coefficients import describe, in_terms_of, shared_names
+from pdedsl.results.derived import derive_unchecked
 from pdedsl.results.forecasts import check_horizon
 from pdedsl.results.horizon import Horizon
 from pdedsl.results.lazy import Lazy
@@ -29,8 +31,15 @@ def unrefined_result(
     heads, notes = experiment.select(slice(64)).heads, (UNCHECKED, *filter(None, [check_horizon(experiment, horizon)]))
     found = describe(heads, values, None, np.ones(len(values)), argument_ranges(experiment.family, experiment.data))
     # `ok` promises a checked answer, which this is not.
-    signals = Lazy(len(found), lambda k: Signal("unchecked", math.nan, {**found[k], **(settled or {})}, notes))
-    return Result(signals, lambda intervals: _forecast(experiment, values, horizon), experiment.notes)
+    family, derived = experiment.family, derive_unchecked(experiment, values, settled or {})
+
+    def make(k: int) -> Signal:
+        return in_terms_of(
+            family, Signal("unchecked", math.nan, {**found[k], **(settled or {})}, notes, derived=derived[k])
+        )
+
+    forecast = partial(_forecast, experiment, values, horizon)
+    return Result(Lazy(len(found), make), lambda intervals: forecast(), experiment.notes, shared=shared_names(family))
 
 
 def _forecast(experiment: Experiment, values: np.ndarray, horizon: Horizon) -> xr.Dataset:

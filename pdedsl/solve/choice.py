@@ -73,11 +73,16 @@ class Chooser:
         if self.scheme or not self.step:
             return self.scheme == "ftcs"
         is_unbounded = any(axis.is_unbounded for axis in self.system.axes)
-        return is_dissipative(self.system) and not self._has_balance and not is_unbounded
+        return is_dissipative(self.system) and not (self._has_balance or is_unbounded or self.system.readings)
 
     @property
     def _has_balance(self) -> bool:
         return any(state.balance for state in self.system.states)
+
+    @property
+    def _has_profile_readings(self) -> bool:
+        """Those that vary along an axis are left out of the Jacobian, which only a stepper that iterates can bear."""
+        return any(reading.axes for reading in self.system.readings)
 
     @cached_property
     def calendar(self) -> Calendar:
@@ -132,7 +137,10 @@ class Chooser:
         named = cast(Stepper | None, "bdf" if fallback == FALLBACKS else None if scheme == "upwind" else scheme)
         if self._has_balance and named in (None, "implicit"):
             named = "bdf"
-        resolution = replace(resolution, stepper=named or self._cheapest(resolution, frozen, grid, times, len(start)))
+        stepper = named or self._cheapest(resolution, frozen, grid, times, len(start))
+        resolution = replace(
+            resolution, stepper="bdf" if stepper == "implicit" and self._has_profile_readings else stepper
+        )
         if upwind and resolution.stepper == "explicit":
             # A front is never smooth enough for a tight error estimate; the Courant number sets the step instead.
             crossings = crossing_rates(
@@ -261,8 +269,10 @@ class Chooser:
         if self.scheme == "exponential" and not spectral_form(self.system):
             raise InputError(
                 "the exponential scheme needs a periodic domain and a constant factor on each field's "
-                "highest derivative"
+                "highest derivative, and no lumped states, integrals or measured definitions"
             )
+        if self.scheme == "upwind" and not self._carries:
+            raise InputError("the upwind scheme needs a flow to lean against, but this equation has no advection")
         if self.scheme in ("ftcs", "chebyshev") and not is_dissipative(self.system):
             raise InputError(
                 f"the {self.scheme} scheme cannot be stable: no diffusion damps this equation's shortest waves"
@@ -277,6 +287,8 @@ class Chooser:
     def is_smooth(self) -> bool:
         """Whether order 4 is safe: no jumps or fronts, and no flux whose conservation rests on order 2."""
         system, coordinates = as_real(self.system), [axis.symbol for axis in self.system.axes]
+        if not system.is_local:
+            return False
         for state in system.states:
             roots = [p for p in state.rate.atoms(sp.Pow) if p.base.has(Jet) and not p.exp.is_integer]
             degenerate = any(map(_vanishes, state.rate.atoms(Diff))) or seeping_terms(system, state)
@@ -303,7 +315,9 @@ class Chooser:
 
     def _cheapest(self, resolution: Resolution, frozen: Frozen, grid: Grid, times: np.ndarray, signals: int) -> Stepper:
         """Costs are in evaluations of the rate."""
-        if self.system.is_constrained and len(grid.axes) == 1:
+        # Frozen coefficients do not show how stiff a coupling through readings is.
+        is_coupled = bool(self.system.readings) or any(state.is_lumped for state in self.system.states)
+        if self.system.is_constrained + is_coupled + (len(grid.axes) == 1) > 1:
             return "implicit"
         horizon, frames = float(times[-1] - times[0]) or 1.0, len(times)
         _, damping, frequency = frozen.spectrum(grid.spacings)
@@ -329,6 +343,8 @@ class Chooser:
             "explicit": 15 * max(steps / 2, frames, radius * horizon / 3),
             "implicit": steps * (40 + 3 * states * (2 * reach + 1) ** len(grid.axes) + 20 * band + band**2),
         }
+        if self._has_profile_readings:
+            del costs["implicit"]
         if self.system.is_constrained:
             costs["explicit"] *= _STEADY_SOLVE
             return min(costs, key=lambda name: costs[name])

@@ -4,6 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from pdedsl.data.stream import as_index
+from pdedsl.lowering.system import System
+from pdedsl.solve.space.grid import Sampling
+
 # A smeared jump converges at this order in the mean square, and nothing that converges is much slower.
 _LEAST_ORDER = 0.5
 
@@ -19,6 +23,26 @@ def relative_difference(values: np.ndarray, other: np.ndarray) -> np.ndarray:
     if (is_noise := (spread < 1e-2 * largest) & (sizes > spread / 2)).any():
         spread = np.where(is_noise & (spread < 0.7 * other.std(axis=2)), largest, spread)
     return (sizes / spread).max(axis=1)
+
+
+def difference_of(system: System, sampling: Sampling, values: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """The `relative_difference` of two solves, in the fields and in each measured definition, whatever its units."""
+
+    def is_watched(name: str) -> bool:
+        return not system.watched or name.partition(".")[0] in system.watched
+
+    fields = as_index(np.array([k for k in system.field_parts if is_watched(system.parts[k])], int))
+    found = [relative_difference(values[:, fields], other[:, fields])] if np.size(values[:1, fields]) else []
+    # Where a boundary is stepped, the flux through it begins as infinite.
+    later = slice(sampling.stops[1] if len(sampling.times) > 1 else 0, None)
+    for entry in (entry for entry in system.outputs if not entry.is_reading and is_watched(entry.name)):
+        own, others = (array[:, system.recorded.index(entry.name), later] for array in (values, other))
+        spread, size = own.std(axis=1), abs(own).mean(axis=1)
+        # What is conserved is judged by its size.
+        found.append(
+            np.sqrt(((own - others) ** 2).mean(axis=1)) / (np.where(spread < 1e-6 * size, size, spread) + 1e-300)
+        )
+    return np.max(found, axis=0)
 
 
 class Convergence:

@@ -13,6 +13,7 @@ from pdedsl.codegen.kernels import compile_kernels
 from pdedsl.codegen.numba_source import NumbaSource, numba_source
 from pdedsl.errors import InputError
 from pdedsl.language import limits
+from pdedsl.language.calculus import Jet
 from pdedsl.lowering.poles import with_positive
 from pdedsl.lowering.scheme import as_supplies, discretise, storage_scheme
 from pdedsl.lowering.spectral import spectral_form
@@ -31,7 +32,7 @@ from pdedsl.solve.solution import ALONE, Group, Resolution, Solution
 from pdedsl.solve.space.grid import Grid, Sampling
 from pdedsl.solve.space.sparsity import Band, find_band
 from pdedsl.solve.stiffness import Frozen
-from pdedsl.solve.time import band, bdf, chebyshev, rosenbrock, runge_kutta
+from pdedsl.solve.time import band, bdf, border, chebyshev, rosenbrock, runge_kutta
 from pdedsl.solve.time.block import Block
 from pdedsl.solve.time.euler_steps import march_stably
 from pdedsl.solve.time.events import Calendar
@@ -89,6 +90,7 @@ class FiniteSolver:
         for closure in self.scheme.closures:
             for name in closure.pinned:
                 np.moveaxis(live[inside][system.parts.index(name)], closure.axis, 0)[-closure.side] = False
+        live[len(live) - len(system.readings) :] = False
         self.inner_live = live[inside]
         self.live = live.reshape(len(live), -1)
         # Work arrays that no thread is using, by number of lanes and whether the kernels are wide.
@@ -107,12 +109,12 @@ class FiniteSolver:
         grouping: Group = ALONE,
         most_steps: int = limits.STEPS,
     ) -> Solution:
-        """`start` is (signal, real state, *grid)."""
+        """`start` is (signal, real state, *grid). The values are those of the system's `recorded` arrays."""
         signals, recording, group = len(start), grouping.recording, grouping.size * (grouping.size > 1)
         rows, each = (
             (signals, 1) if recording == VALUES else (signals // group, group - 1 if recording == CHANGES else 1)
         )
-        shape = (rows, len(self.live), each * sampling.size)
+        shape = (rows, len(self.system.recorded), each * sampling.size)
         require_memory(math.prod(shape), f"{signals:,} signals of {sampling.size:,} samples")
         probed = self._probed
         if probed is None or probed[0] is not sampling:
@@ -178,7 +180,9 @@ class FiniteSolver:
         parameters, each = np.zeros((lanes, int(grid[1]))), (len(self.live), lanes)
         scratch = (np.zeros(each), np.zeros((4, *each)), np.zeros((4, lanes)))
         zeros = self._states(lanes, 1)[0]
-        return Block(compile_kernels(source.text), grid, fixed, parameters, zeros, self.live, *scratch, abandoned)
+        recorded = np.zeros(len(self.system.recorded) * self.live.shape[1] * lanes if self.system.outputs else 0)
+        kernels = compile_kernels(source.text)
+        return Block(kernels, grid, fixed, parameters, zeros, self.live, *scratch, abandoned, recorded)
 
     def _states(self, lanes: int, count: int) -> np.ndarray:
         return _aligned(count * self.live.size * lanes).reshape(count, -1)
@@ -188,6 +192,7 @@ class FiniteSolver:
         is_large = self.live.size >= _WIDE and len(counts) > 1 and counts[0] >= 4 * self.scheme.fewest_nodes(0)
         return (
             is_large
+            and self.system.is_local
             and not (group or self.system.is_constrained)
             and not self.spectral
             and not self.resolution.is_banded
@@ -216,7 +221,10 @@ class FiniteSolver:
             return exponential_workspace(self.spectral, self.grid, lanes)
         if self.resolution.is_banded:
             require_memory(3 * self.band.width * size * thread_count(), "the implicit solver's matrix")
-            linear = band.workspace(size, lanes, self.band)
+            coupled = [
+                self.system.parts.index(r.name) for r in self.system.readings if r.formula.has(Jet) and not r.axes
+            ]
+            linear = band.workspace(size, lanes, self.band, border.workspace(coupled, size, lanes))
             if stepper == "implicit":
                 return rosenbrock.workspace(linear)
             source = numba_source(storage_scheme(self.scheme, self.grid.graded), sampled=self.layout.sampled)
@@ -231,7 +239,9 @@ class FiniteSolver:
     def _on_device(self, signals: np.ndarray, group: int, rates: float) -> Iterator[tuple[Any, np.ndarray]] | None:
         """Blocks of tensors with their signals, if the solve goes to a GPU. It evaluates the rate about so often."""
         is_possible = not group and self.resolution.stepper in ("ftcs", "explicit", "chebyshev")
-        is_possible &= not (self.grid.graded or self.layout.sampled or self.system.is_constrained)
+        is_possible &= self.system.is_local and not (
+            self.grid.graded or self.layout.sampled or self.system.is_constrained
+        )
         device = self.placement.device_for(len(signals) * self.live.size, rates) if is_possible else None
         if device is None:
             return None

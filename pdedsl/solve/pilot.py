@@ -16,7 +16,7 @@ from pdedsl.solve.choice import Chooser
 from pdedsl.solve.solution import Resolution
 from pdedsl.solve.space.adaptation import Adaptation
 from pdedsl.solve.space.grid import Grid, Sampling
-from pdedsl.solve.space.spots import Spots, find_spots
+from pdedsl.solve.space.spots import Spot, Spots, find_spots
 from pdedsl.solve.survey import Snapshots, Survey
 from pdedsl.solve.time.job import OK
 
@@ -35,11 +35,20 @@ class Pilot(Chooser):
         formulas = (*self.system.formulas, *self.start_formulas)
         return find_spots(formulas, self.system.axes, self.layout, parameters, times)
 
-    def outline(self, parameters: np.ndarray, sampling: Sampling) -> Survey:
-        """From the formulas of the first signal alone."""
+    def outline(self, parameters: np.ndarray, sampling: Sampling, with_layers: bool = False) -> Survey:
+        """From the formulas of the first signal alone.
+
+        `with_layers` expects a thin one at each end that holds a condition.
+        """
         if self.grid_is_declared:
             return Survey()
         (spots,) = self.spots(parameters[:1], sampling.times)
+        if with_layers and len(spots) == 1 and len(sampling.times) > 1:
+            # A layer grows with the root of the time.
+            (axis,), since = self.system.axes, sampling.times[1:] - sampling.times[0]
+            length = (axis.ends[1] - axis.ends[0]) * (since[0] / since[-1]) ** 0.5 / 10
+            ends = {axis.end(c.side) for c in self.system.conditions if c.kind in ("stated", "measured")}
+            spots = ((*spots[0], *(Spot(end, length) for end in sorted(ends) if np.isfinite(end))),)
         return Survey(spots, self._adaptation(spots, sampling).from_formulas())
 
     def survey(
@@ -89,7 +98,7 @@ class Pilot(Chooser):
                             self.layout,
                             grid,
                             own,
-                            values[..., *nodes],
+                            values[:, : len(self.system.parts), *nodes],
                             times,
                         )
                     )

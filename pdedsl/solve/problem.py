@@ -10,8 +10,9 @@ import numpy as np
 
 from pdedsl.data.stream import as_index
 from pdedsl.language import limits
+from pdedsl.language.family import NO_AXIS
 from pdedsl.solve.choice import FALLBACKS, MOST_COUNT, RESOLVED
-from pdedsl.solve.convergence import Convergence, relative_difference
+from pdedsl.solve.convergence import Convergence, difference_of
 from pdedsl.solve.pilot import Pilot, Starts
 from pdedsl.solve.solution import Resolution, Solution
 from pdedsl.solve.space.grid import Grid, Sampling
@@ -88,6 +89,9 @@ class Problem(Pilot):
         axes = self.system.axes
         first, most = _FIRST_COUNT[len(axes)], MOST_COUNT[len(axes)]
         wanted = np.max([(first,) * len(axes), *filter(None, at_least)], axis=0).tolist()
+        if axes[0].name == NO_AXIS:
+            # Only the steps err. They are tightened as the nodes are doubled, which shows by how much.
+            return (2,)
         return tuple(axis.count or min(n, most // 2) for axis, n in zip(axes, wanted, strict=True))
 
     def surveyed_counts(self, survey: Survey, at_least: tuple[int, ...] = ()) -> tuple[int, ...]:
@@ -159,7 +163,7 @@ class Problem(Pilot):
         pending, counts = np.arange(len(task.parameters)), self.surveyed_counts(survey, task.counts)
         allowed = task.tolerance * (1 if self.finer(counts) == counts else 3)
         resolution, best = self._attempt(task, pending, counts, allowed, survey, fallback)
-        convergence, fields = Convergence(len(pending)), self.system.field_parts
+        convergence = Convergence(len(pending))
         refines_step = resolution.stepper == "ftcs" and not self.step
         failures, levels = (best.status != OK) * 1, [(resolution, pending, np.full(len(pending), np.inf))]
         pending, is_high_order = pending[best.status != STEP_LIMIT], self.system.highest_order > 2
@@ -180,7 +184,7 @@ class Problem(Pilot):
                 if not len(pending := pending[~keeps]):
                     resolution = levels[-1][0]
                     break
-            difference = relative_difference(fine.values[:, fields], best.values[as_index(pending)][:, fields])
+            difference = difference_of(self.system, task.sampling, fine.values, best.values[as_index(pending)])
             if refines_step:
                 convergence.error[pending], coarser = difference, 2 * difference
             else:
@@ -283,7 +287,7 @@ class Problem(Pilot):
         self, resolution: Resolution, parameters: np.ndarray, starts: Starts, sampling: Sampling, values: np.ndarray
     ) -> float:
         """The error of a declared grid and step: the largest among the first few signals, which gave `values`."""
-        which, fields = np.arange(min(8, len(parameters))), self.system.field_parts
+        which = np.arange(min(8, len(parameters)))
         if sampling.frame is None and len(sampling.points) > _PROBES:
             some = np.sort(np.random.default_rng(0).choice(len(sampling.points), _PROBES, replace=False))
             values = values[: len(which)].reshape(len(which), -1, len(sampling.times), len(sampling.points))[..., some]
@@ -297,7 +301,7 @@ class Problem(Pilot):
             free = replace(self, system=replace(self.system, axes=axes), step=None, scheme=None)
             found, factor = free.solve(parameters[which], starts, sampling, 1e-2, effort=0.1).solution.values, 1.0
         better, worse = (found, values) if factor == 1 else (values, found)
-        difference = relative_difference(better[:, fields], worse[:, fields])
+        difference = difference_of(self.system, sampling, better, worse)
         return factor * float(np.nanmax(difference)) if np.isfinite(difference).any() else math.nan
 
     def _passes_over_spots(self, resolution: Resolution, parameters: np.ndarray, times: np.ndarray) -> bool:

@@ -9,6 +9,8 @@ import xarray as xr
 
 from pdedsl.data.observations import Observations, mesh_points
 from pdedsl.data.stream import as_index
+from pdedsl.errors import InputError
+from pdedsl.language.family import NO_AXIS, Family
 from pdedsl.synthetic.truth import Truth
 
 # By number of arguments: the points along each in a true function's table.
@@ -36,15 +38,65 @@ def assemble(
     solver: str,
     error: float,
 ) -> xr.Dataset:
-    """Fields as (signal, *coordinates), with the inputs, each signal's status and the solver's account of itself."""
-    family = truth.family
-    axes = family.axis_names if family.steady else ("t", *family.axis_names)
-    data = xr.Dataset({name: (("signal", *axes), fields[name]) for name in family.field_names}, dict(coordinates))
+    """What is observed as (signal, *coordinates), with the inputs, each signal's status and the solver's account."""
+    family, space = truth.family, with_sensors(truth.family, coordinates)
+    own = dict(coordinates) | dict(zip(family.axis_names, space, strict=True))
+    names = dict(family.sensors) or family.field_names
+    data = xr.Dataset({name: as_variable(family, name, fields[name]) for name in names}, own).drop_vars(
+        NO_AXIS, errors="ignore"
+    )
+    data = _at_sensors(family, data)
     for name, values in givens.items():
+        # An input keeps its own coordinates where the sensors have others.
+        along = {
+            a if a in data.coords and np.array_equal(data[a], coordinates[a]) else f"{name}_{a}": coordinates[a]
+            for a in truth.arguments[name]
+        }
         # A copy, because draws are read-only views and users edit their data.
-        data[name] = (("signal", *truth.arguments[name]), np.array(values))
+        data[name] = xr.DataArray(np.array(values), along, ("signal", *along))
     data["signal_status"] = ("signal", status)
     return data.assign_attrs(solver=solver, solver_error=error)
+
+
+def with_sensors(family: Family, coordinates: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+    """Along each axis, where a solve is read: at the places of the `observe` lines, if all of them name some."""
+    space = []
+    for axis in family.axes:
+        lists = [dict(places).get(axis.name) for name, places in family.sensors if axis.name in family.measurable[name]]
+        space.append(np.unique(np.concatenate([at or coordinates[axis.name] for at in lists or [None]])))
+        if space[-1][0] < axis.end(0) or space[-1][-1] > axis.end(1):
+            span = f"{axis.name} from {axis.end(0):g} to {axis.end(1):g}"
+            raise InputError(f"{family.source.name}: `observe` names a place outside the domain, which has {span}")
+    return space
+
+
+def _at_sensors(family: Family, data: xr.Dataset) -> xr.Dataset:
+    """With gaps where only another quantity is observed, and without the axes along which none is."""
+    for name, places in family.sensors:
+        for axis, at in places:
+            data[name] = data[name].where(data[axis].isin(at))
+    return data.drop_vars([axis for axis in family.space_names if not any(axis in data[name].dims for name in data)])
+
+
+def as_variable(family: Family, name: str, values: np.ndarray) -> tuple[tuple[str, ...], np.ndarray]:
+    """From (signal, [t,] *axes), without the axes along which it does not vary."""
+    own = family.measurable[name]
+    kept = values[(..., *(slice(None) if axis in own else 0 for axis in family.axis_names))]
+    return ("signal", *(() if family.steady else ("t",)), *own), kept
+
+
+def with_units(family: Family, data: xr.Dataset) -> xr.Dataset:
+    """A band, an estimate and a function's own coordinate are named after what they belong to."""
+    for label, variable in data.variables.items():
+        stem, _, suffix = str(label).rpartition("_")
+        is_argument = suffix in family.arguments.get(stem, ())
+        names = [
+            label,
+            stem.removesuffix("_estimate") if suffix in ("lower", "upper", "estimate") else suffix * is_argument,
+        ]
+        if unit := next(filter(None, map(family.units.get, map(str, names))), None):
+            variable.attrs["units"] = unit
+    return data
 
 
 def unsolved_inputs(truth: Truth, coordinates: Mapping[str, np.ndarray]) -> Observations:
@@ -65,10 +117,10 @@ def truth_tables(truth: Truth, data: xr.Dataset, signals: int) -> dict[str, np.n
     for name, unknown in truth.unknowns.items():
         for argument in unknown.arguments:
             low, high = truth.span(argument)
-            if argument in truth.family.field_names and len(good):
+            if argument in truth.family.field_names and argument in data and len(good):
                 # Of many signals a sample is read, and its range widened to cover the rest.
                 values = data[argument].values[as_index(good[:500])]
-                low, high = values.min(), values.max()
+                low, high = np.nanmin(values), np.nanmax(values)
                 margin = 0.3 * (high - low) * (signals > min(500, truth.count))
                 low, high = low - margin, high + margin
             count = _TRUTH_COUNT[len(unknown.arguments)]

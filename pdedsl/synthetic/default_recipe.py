@@ -10,6 +10,7 @@ import sympy as sp
 from pdedsl.language.calculus import Apply, Jet, additive_terms, derivative_order, has_derivative, pointwise
 from pdedsl.language.checker import check_family
 from pdedsl.language.family import Family, Unknown
+from pdedsl.language.printing import recipe_line
 from pdedsl.lowering.sizes import natural_sizes
 
 
@@ -23,7 +24,9 @@ def with_full_recipe(family: Family, supplied: Collection[str] = ()) -> Family:
     inputs = [*family.unknowns, *(Unknown(given.name, given.arguments, lower=0.0) for given in family.givens)]
     lines = [_unknown_line(family, unknown) for unknown in inputs if unknown.name not in covered]
     for field in family.fields:
-        if field.time_order and field.name not in covered:
+        if field.is_lumped and field.name not in covered:
+            lines.append(f"{field.name} ~ uniform(0.5, 1.5)")
+        elif field.time_order and field.name not in covered:
             limits = ", min=0, max=1" if _needs_positive(family, field.name) else ""
             lines.append(f"{field.name} ~ gp(length={default_length(family):.3g}{limits})")
         if field.time_order == 2 and f"{field.name}_t" not in covered:
@@ -36,11 +39,14 @@ def with_full_recipe(family: Family, supplied: Collection[str] = ()) -> Family:
 
 
 def _unknown_line(family: Family, unknown: Unknown) -> str:
+    if unknown.prior:
+        return recipe_line(unknown.name, unknown.prior)
     low, high = unknown.lower, unknown.upper
     if math.isfinite(high - low):
         middle, spread = (low + high) / 2, 0.4 * (high - low)
     else:
         changes = dict.fromkeys(family.axis_names, default_length(family)) | {"t": _duration(family)}
+        changes |= dict.fromkeys(family.field_names, 1.0)
         sizes = {axis.name: max(map(abs, axis.ends)) for axis in family.axes} | {"t": _duration(family)}
         size = natural_sizes(family, sizes | dict.fromkeys(family.field_names, 1.0), changes).get(unknown.name, 1.0)
         middle, spread = (high - size if math.isfinite(high) else max(low, 0) + size), size / 2

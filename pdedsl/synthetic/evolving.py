@@ -14,7 +14,7 @@ import xarray as xr
 from pdedsl.data.observations import mesh_points
 from pdedsl.errors import InputError
 from pdedsl.language import limits
-from pdedsl.language.family import Draw, Family
+from pdedsl.language.family import NO_AXIS, Draw, Family
 from pdedsl.lowering.system import System, lower
 from pdedsl.solve.backends.devices import Placement
 from pdedsl.solve.parameters import Layout
@@ -24,10 +24,10 @@ from pdedsl.solve.space.grid import Grid, Sampling, nodes
 from pdedsl.solve.space.inputs import Input, through_samples
 from pdedsl.solve.space.resample import resample
 from pdedsl.solve.space.splines import Spline
-from pdedsl.solve.space.starts import formula_on_grid, split_parts
+from pdedsl.solve.space.starts import formula_on_grid, split_parts, with_hidden_states
 from pdedsl.solve.survey import UNSURVEYED, Survey
 from pdedsl.solve.time.job import OK
-from pdedsl.synthetic.datasets import assemble, given_values
+from pdedsl.synthetic.datasets import assemble, given_values, with_sensors
 from pdedsl.synthetic.truth import Truth
 
 DEFAULT_FRAMES = 101
@@ -53,9 +53,8 @@ def output_coordinates(family: Family) -> dict[str, np.ndarray]:
     for axis in family.axes:
         wanted = 3 * (axis.ends[1] - axis.ends[0]) / min(lengths, default=math.inf)
         default = _OUTPUT_COUNT[len(family.axes)]
-        coordinates[axis.name] = nodes(
-            axis, axis.count or int(np.clip(16 * math.ceil(wanted / 16), default, 4 * default))
-        )
+        count = axis.count or int(np.clip(16 * math.ceil(wanted / 16), default, 4 * default))
+        coordinates[axis.name] = nodes(axis, 1 if axis.name == NO_AXIS else count)
     return coordinates
 
 
@@ -133,12 +132,12 @@ class Setup:
 
     @cached_property
     def sampling(self) -> Sampling:
-        space = [self.coordinates[name] for name in self.truth.family.axis_names]
+        space = with_sensors(self.truth.family, self.coordinates)
         return Sampling(np.sort(self.problem.system.direction * self.coordinates["t"]), mesh_points(space))
 
     @cached_property
     def _makers(self) -> list[Callable[[Grid, np.ndarray], list[np.ndarray]]]:
-        return [self._start_maker(state.name, state.is_complex) for state in self.problem.system.states]
+        return [self._start_maker(state.name, state.is_complex) for state in self.problem.system.own_states]
 
     def _start_maker(self, name: str, is_complex: bool) -> Callable[[Grid, np.ndarray], list[np.ndarray]]:
         truth, initial = self.truth, self.initial
@@ -159,7 +158,10 @@ class Setup:
         values = np.stack([part for make in self._makers for part in make(grid, which)], axis=1)
         if not np.isfinite(values).all():
             raise InputError(f"{self.truth.family.source.name}: the start is not finite everywhere in the domain")
-        return values
+        formulas = {name: entry for name, entry in self._start_entries.items() if not isinstance(entry, Draw)}
+        return with_hidden_states(
+            self.problem.system, values, formulas, self.problem.layout, self.parameters[which], grid
+        )
 
     def survey(self) -> Survey:
         return self.problem.survey(self.parameters, self.starts, self.sampling, limits.STEPS)
@@ -169,8 +171,9 @@ def simulate_signals(setup: Setup, tolerance: float = DEFAULT_TOLERANCE, survey:
     """Fields as (signal, t, *axes), with the inputs, each signal's status and the solver's account of itself."""
     truth, coordinates, family = setup.truth, setup.coordinates, setup.truth.family
     problem, parameters, starts, sampling = setup.problem, setup.parameters, setup.starts, setup.sampling
-    system, space = problem.system, [coordinates[name] for name in family.axis_names]
-    solved = problem.solve(parameters, starts, sampling, tolerance, tuple(len(c) // 2 for c in space), survey=survey)
+    system, space = problem.system, with_sensors(family, coordinates)
+    counts = tuple(len(coordinates[name]) // 2 for name in family.axis_names)
+    solved = problem.solve(parameters, starts, sampling, tolerance, counts, survey=survey)
     error = float(np.max(solved.error, initial=0, where=np.isfinite(solved.error)))
     if (solved.solution.status != OK).all():
         error = math.nan
@@ -183,6 +186,7 @@ def simulate_signals(setup: Setup, tolerance: float = DEFAULT_TOLERANCE, survey:
 
 
 def as_fields(system: System, values: np.ndarray) -> dict[str, np.ndarray]:
-    """Each state by name, from an array whose second axis is the real states."""
+    """Each state and output by name, from an array whose second axis is the recorded ones."""
     parts = iter(values.swapaxes(0, 1))
-    return {s.name: next(parts) + 1j * next(parts) if s.is_complex else next(parts) for s in system.states}
+    states = {s.name: next(parts) + 1j * next(parts) if s.is_complex else next(parts) for s in system.states}
+    return states | dict(zip((entry.name for entry in system.outputs), parts, strict=False))

@@ -93,6 +93,8 @@ class RandomFunctions:
 def draw_numbers(draw: Draw, count: int, random: np.random.Generator) -> np.ndarray:
     if draw.distribution == "normal":
         return random.normal(draw.get("mean"), draw.get("std"), count)
+    if draw.distribution == "lognormal":
+        return random.lognormal(*draw.as_normal()[:2], count)
     if draw.distribution == "loguniform":
         return np.exp(random.uniform(math.log(draw.get("low")), math.log(draw.get("high")), count))
     return random.uniform(draw.get("low"), draw.get("high"), count)

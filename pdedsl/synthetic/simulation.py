@@ -16,8 +16,9 @@ from pdedsl.language.family import Family
 from pdedsl.solve.backends.threads import in_order, one_blas_thread
 from pdedsl.solve.pilot import SURVEYED_SIGNALS
 from pdedsl.solve.problem import DEFAULT_TOLERANCE
+from pdedsl.solve.space.splines import Spline
 from pdedsl.solve.survey import UNSURVEYED, Survey
-from pdedsl.synthetic.datasets import truth_tables, truth_variables
+from pdedsl.synthetic.datasets import truth_tables, truth_variables, with_units
 from pdedsl.synthetic.draws import add_noise, spreads
 from pdedsl.synthetic.evolving import Initial, Setup, showing_layers, simulate_signals
 from pdedsl.synthetic.truth import Truth
@@ -39,6 +40,8 @@ class Simulation:
     device: str = "auto"
     # Of the first few signals, if it has been made.
     survey: Survey = UNSURVEYED
+    # Values for each signal in place of some settings. All signals then share their other draws.
+    fitted: Mapping[str, np.ndarray | Spline] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.family.has_measured_boundary:
@@ -106,10 +109,14 @@ class Simulation:
         return {name: self.noise * spread for name, spread in spreads(parts).items()} if self.noise else {}
 
     def _fields(self, data: xr.Dataset) -> dict[str, np.ndarray]:
-        return {name: data[name].values for name in self.family.field_names}
+        return {name: data[name].values for name in dict(self.family.sensors) or self.family.field_names}
 
     def _truth(self, rows: np.ndarray) -> Truth:
-        return Truth(self.family, rows, (self.seed,), self.settings)
+        fitted = {
+            name: replace(entry, weights=entry.weights[rows]) if isinstance(entry, Spline) else entry[rows]
+            for name, entry in self.fitted.items()
+        }
+        return Truth(self.family, 0 * rows if fitted else rows, (self.seed,), self.settings, fitted)
 
     def _solve(self, rows: np.ndarray) -> xr.Dataset:
         if self.family.steady:
@@ -130,8 +137,5 @@ class Simulation:
         if self.noise:
             add_noise(self._fields(data), std, self.seed, rows)
         status = data["signal_status"]
-        return (
-            data.drop_vars("signal_status")
-            .assign(truth_variables(self._truth(rows), tables))
-            .assign(signal_status=status)
-        )
+        data = data.drop_vars("signal_status").assign(truth_variables(self._truth(rows), tables))
+        return with_units(self.family, data.assign(signal_status=status))

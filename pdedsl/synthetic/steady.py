@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import xarray as xr
@@ -12,10 +13,10 @@ import xarray as xr
 from pdedsl.data.observations import mesh_points
 from pdedsl.lowering.system import lower
 from pdedsl.solve.backends.memory import require_memory
-from pdedsl.solve.convergence import Convergence, relative_difference
+from pdedsl.solve.convergence import Convergence, difference_of
 from pdedsl.solve.problem import DEFAULT_TOLERANCE
 from pdedsl.solve.space.grading import Gradings
-from pdedsl.solve.space.grid import Grid
+from pdedsl.solve.space.grid import Grid, Sampling
 from pdedsl.solve.space.splines import Spline
 from pdedsl.solve.steady.checks import require_well_posed
 from pdedsl.solve.steady.classical import TOLERANCE, solve_steady
@@ -24,7 +25,7 @@ from pdedsl.solve.steady.grids import adapted_by_solves, steady_adaptation
 from pdedsl.solve.steady.inputs import Inputs, on_axes
 from pdedsl.solve.steady.sampling import on_lattice
 from pdedsl.solve.survey import UNSURVEYED, Survey
-from pdedsl.synthetic.datasets import assemble, given_values
+from pdedsl.synthetic.datasets import assemble, given_values, with_sensors
 from pdedsl.synthetic.evolving import as_fields
 from pdedsl.synthetic.truth import Truth
 
@@ -71,15 +72,15 @@ def simulate_steady(
     survey: Survey = UNSURVEYED,
 ) -> xr.Dataset:
     """Fields as (signal, *axes), with the inputs, each signal's status and the error of the grid."""
-    family, space = truth.family, [coordinates[name] for name in truth.family.axis_names]
-    counts = tuple(map(len, space))
+    family, space = truth.family, with_sensors(truth.family, coordinates)
+    counts = tuple(len(coordinates[name]) for name in family.axis_names)
     if survey.adapted:
         wanted = zip(family.axes, counts, survey.adapted.fewest, strict=True)
         counts = tuple(axis.count or max(n, min(fewest, _MOST_COUNT[len(counts)] // 4)) for axis, n, fewest in wanted)
     equations = drawn_equations(truth, counts, survey.gradings)
     inputs = drawn_inputs(truth, equations)
     require_well_posed(equations, inputs, truth.count)
-    counts, error = _refine(truth, equations, space, tolerance)
+    counts, error = _refine(truth, equations, [coordinates[name] for name in family.axis_names], tolerance)
     if counts != equations.grid.counts:
         equations = drawn_equations(truth, counts, survey.gradings)
         inputs = drawn_inputs(truth, equations)
@@ -106,7 +107,9 @@ def _refine(
         inputs = drawn_inputs(few, other)
         solution = solve_steady(other, inputs, len(probes))
         solution.u[~(solution.error <= TOLERANCE)] = np.nan
-        return on_lattice(other, inputs, solution.u, space).reshape(*solution.u.shape[:2], -1)
+        return on_lattice(other, inputs, solution.u, space).reshape(len(probes), len(other.scheme.inputs), -1)
+
+    difference = partial(difference_of, equations.lowered, Sampling(np.zeros(1), mesh_points(space)))
 
     def largest(errors: np.ndarray) -> float:
         return float(np.nanmax(errors)) if np.isfinite(errors).any() else math.nan
@@ -121,12 +124,12 @@ def _refine(
         if (np.isnan(fine[:, 0, 0]) & np.isfinite(convergence.error)).any():
             break
         coarse, values, counts = values, fine, finer
-        convergence.add(probes, relative_difference(values, coarse), 2.0, accuracy=2)
+        convergence.add(probes, difference(values, coarse), 2.0, accuracy=2)
         if largest(convergence.error) <= tolerance:
             break
     error = largest(convergence.error)
     if math.isnan(error) or any(axis.count for axis in axes):
         factor = 2.0 if max(counts) <= most / 2 else 0.5
         other = tuple(max(5, round(factor * (n - 1)) + 1) for n in counts)
-        error = largest(relative_difference(values, solved(other))) / abs(1 - factor**-equations.scheme.accuracy)
+        error = largest(difference(values, solved(other))) / abs(1 - factor**-equations.scheme.accuracy)
     return counts, error

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -37,6 +37,8 @@ class Truth:
     rows: np.ndarray
     seed: tuple[int, ...]
     settings: Mapping[str, float]
+    # For each of the rows, in place of a setting: a constant's values, or a function.
+    fitted: Mapping[str, np.ndarray | Spline] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         settable = {*self.unknowns, *self.arguments, *self.family.recipe} - set(self.start_names)
@@ -60,7 +62,7 @@ class Truth:
 
     @cached_property
     def start_names(self) -> list[str]:
-        return [field.name + "_t" * order for field in self.family.fields for order in range(max(1, field.time_order))]
+        return [own.name + "_t" * order for own in self.family.fields for order in range(max(1, own.time_order))]
 
     @cached_property
     def recipe(self) -> dict[str, Draw | sp.Expr]:
@@ -80,6 +82,7 @@ class Truth:
         for name in sorted(entries, key=lambda name: bool(getattr(entries[name], "free_symbols", None))):
             entry = entries[name]
             value = self._draw_inside(name, entry) if isinstance(entry, Draw) else numpy_function((entry,))(values)[0]
+            value = np.asarray(self.fitted.get(name, value))
             self._require_inside(name, value, f"the simulate block's value of {name}")
             values[name] = np.broadcast_to(value, self.count).astype(float)
         return values
@@ -109,7 +112,11 @@ class Truth:
     @cached_property
     def formulas(self) -> dict[str, sp.Expr]:
         """The functions that the block gives in closed form."""
-        return {n: e for n, e in self.recipe.items() if self.arguments.get(n) and not isinstance(e, Draw)}
+        return {
+            n: e
+            for n, e in self.recipe.items()
+            if self.arguments.get(n) and not isinstance(e, Draw) and n not in self.fitted
+        }
 
     def span(self, name: str) -> Bounds:
         """The range of a coordinate, or one that is wide enough for a field."""
@@ -160,9 +167,9 @@ class Truth:
     @cached_property
     def splines(self) -> dict[str, Spline]:
         """The unknown functions that are drawn at random."""
-        splines = {}
+        splines = {name: entry for name, entry in self.fitted.items() if isinstance(entry, Spline)}
         for name, unknown in self.unknowns.items():
-            if unknown.arguments and name not in self.formulas:
+            if unknown.arguments and name not in (*self.formulas, *splines):
                 functions, most = self.sample(name, unknown.arguments), 4000 ** (1 / len(unknown.arguments))
                 counts = [min(most, 4 + 4 * (w.bounds[1] - w.bounds[0]) / w.length) for w in functions.waves]
                 coordinates = [

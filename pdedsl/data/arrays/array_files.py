@@ -25,6 +25,7 @@ class Stored:
 
     values: np.ndarray
     dims: tuple[str, ...] = ()
+    unit: str = ""
 
 
 class Outline(NamedTuple):
@@ -57,7 +58,7 @@ def from_mapping(mapping: Mapping[Any, Any], prefix: str = "") -> dict[str, Stor
 
 
 def _labelled(variable: xr.Variable) -> Stored:
-    return Stored(variable.values, _dims(variable))
+    return Stored(variable.values, _dims(variable), str(variable.attrs.get("units", "")))
 
 
 def _dims(variable: xr.Variable) -> tuple[str, ...]:

@@ -12,7 +12,8 @@ import xarray as xr
 from pdedsl.data.arrays.array_files import Stored
 from pdedsl.data.arrays.layout import Arranger, Coordinate, Layout, lost_axis, monotonic, spelling
 from pdedsl.data.dates import elapsed, parse_dates
-from pdedsl.data.names import Names, extra_axes, is_axis_name
+from pdedsl.data.joining import joined
+from pdedsl.data.names import Names, extra_axes, is_axis_name, known_units, unit_in
 from pdedsl.data.observations import Observations, Schema, mesh_points
 from pdedsl.data.options import ReadOptions
 from pdedsl.data.samples import Place, check_deviations, checked, from_rows
@@ -25,7 +26,11 @@ def read_arrays(arrays: Mapping[str, Stored], schema: Schema, options: ReadOptio
             raise InputError(f"--map {link.name}@...: a position names a column of a table, but these are arrays")
     if options.rows is not None:
         raise InputError("--rows takes lines of a table, but these are arrays")
-    return _Reader(arrays, schema, options).read()
+    if options.decimal is not None:
+        raise InputError("--decimal is for numbers that are written as text, but these are arrays")
+    Names(list(arrays), schema, options, "array").refuse_present(options.set)
+    constants = {name: Stored(np.array([float(value)])) for name, value in options.set.items()}
+    return _Reader({**arrays, **constants}, schema, options).read()
 
 
 class _Reader:
@@ -46,37 +51,54 @@ class _Reader:
             if isinstance(source, str):
                 names.require(source, "--std")
         if not fields and not (schema.steady and givens):
-            fields = self.lone_field()
+            fields = self.lone_field(bool(set(labels) - {"t"}))
 
         axes = (*schema.axes, *(axis for axis in extra_axes(schema) if axis in labels))
         found = {name: self.coordinate(label, name == "t") for name, label in labels.items()}
-        lead, label = next(iter((fields or givens).items()))
-        arranger = Arranger(time + axes, found, schema, self.options.axis_order())
-        arranger = self.with_lone_coordinate(arranger, label)
-        if not fields and len(schema.givens[lead]) < len(axes):
+        if not fields and len(schema.givens[next(iter(givens))]) < len(axes):
             raise names.missing(*schema.fields)
-        layout = self.layout(arranger, lead, label)
-        vectors = arranger.vectors(self.arrays[label].values.shape, layout)
-        names.remarks.append(f"{label} has axes {spelling(layout)}")
-        if assumed := [name for name in arranger.wanted if name not in arranger.found]:
-            names.remarks.append(f"{', '.join(assumed)} from the family")
-
-        values = {name: self.rows(arranger, layout, name, label) for name, label in fields.items()}
+        groups = dict[tuple[str, ...], dict[str, str]]()
+        for name, label in (fields or dict([next(iter(givens.items()))])).items():
+            groups.setdefault(schema.axes_of(name, axes), {})[name] = label
+        (own, lead), *others = sorted(groups.items(), key=lambda entry: -len(entry[0]))
+        first, arranger, layout, vectors = self.samples(time + own, found, lead, self.options.axis_order())
+        parts = [first, *(self.samples(time + own, found, group, ())[0] for own, group in others)]
+        vectors = {name: coordinate.values for name, coordinate in found.items()} | vectors
         given = {name: self.given(arranger, vectors, name, label, beside) for name, label in givens.items()}
-        signals = _signal_count(values, given)
+        signals = _signal_count({name: array for part in parts for name, array in part.values.items()}, given)
         for spare in (names.labels[index] for index in names.spare() if signals > 1 and not arranger.order):
             if is_axis_name(spare) and self.arrays[spare].values.size == signals:
                 raise lost_axis(spare, layout)
-        std = self.deviations(arranger, layout, values)
         truth = {name: self.truth(name, beside, vectors, signals) for name in schema.unknowns if name in beside}
-        times, positions, paired = _places(layout, vectors, axes)
+        texts = {name: [self.arrays[label].unit, unit_in(label)] for name, label in (fields | givens | labels).items()}
         return replace(
-            from_rows(axes, times, positions, values, std, paired),
+            joined(parts, [np.arange(signals)] * len(parts), axes),
             given={name: _for_signals(array, signals) for name, array in given.items()},
             truth={name: array for name, array in truth.items() if array is not None},
             notes=tuple(names.remarks),
             labels=_labels(self.arrays[[*named.values()][-1]].values, signals) if named else None,
+            units=known_units(texts) | ({} if self.origin is None else {"t": self.options.unit()}),
+            origin=self.origin,
         )
+
+    def samples(
+        self, wanted: tuple[str, ...], found: Mapping[str, Coordinate], group: Mapping[str, str], order: tuple[str, ...]
+    ) -> tuple[Observations, Arranger, Layout, dict[str, np.ndarray]]:
+        """Of arrays that vary along the same coordinates, and how the first one is laid out."""
+        lead, label = next(iter(group.items()))
+        arranger = self.with_lone_coordinate(Arranger(wanted, found, self.schema, order), label)
+        layout = self.layout(arranger, lead, label)
+        vectors = arranger.vectors(self.arrays[label].values.shape, layout)
+        self.names.remarks.append(f"{label} has axes {spelling(layout)}")
+        if assumed := [name for name in arranger.wanted if name not in arranger.found]:
+            self.names.remarks.append(f"{', '.join(assumed)} from the family")
+        values = {name: self.rows(arranger, layout, name, group[name]) for name in group if name in self.schema.fields}
+        if len({array.shape[1] for array in values.values()}) > 1:
+            raise InputError(f"the fields {', '.join(values)} differ in shape")
+        axes = tuple(name for name in wanted if name != "t")
+        times, positions, paired = _places(layout, vectors, axes)
+        data = from_rows(axes, times, positions, values, self.deviations(arranger, layout, values), paired)
+        return data, arranger, layout, vectors
 
     def find(self, *wanted: str, exact: bool = False) -> dict[str, str]:
         labels = {}
@@ -87,14 +109,15 @@ class _Reader:
                 labels[name] = self.names.labels[found[0]]
         return labels
 
-    def lone_field(self) -> dict[str, str]:
+    def lone_field(self, has_places: bool) -> dict[str, str]:
         spare = {i: self.arrays[self.names.labels[i]].values for i in self.names.spare()}
         spare = {i: array for i, array in spare.items() if array.dtype.kind in "biufc" and array.size > 1}
         found = [i for i, array in spare.items() if array.squeeze().ndim > 1] or list(spare)
-        if len(found) != 1 or len(self.schema.fields) != 1:
-            raise self.names.missing(*self.schema.fields)
-        self.names.take(self.schema.fields[0], found, only=True)
-        return {self.schema.fields[0]: self.names.labels[found[0]]}
+        candidates = self.schema.candidates(has_places or any(spare[i].squeeze().ndim > 1 for i in found))
+        if len(found) != 1 or len(candidates) != 1:
+            raise self.names.missing(*candidates)
+        self.names.take(candidates[0], found, only=True)
+        return {candidates[0]: self.names.labels[found[0]]}
 
     def with_lone_coordinate(self, arranger: Arranger, field: str) -> Arranger:
         absent = [name for name in arranger.wanted if name not in arranger.found]
@@ -122,6 +145,8 @@ class _Reader:
             raise InputError(f"array {label!r} is not a plain array of numbers (pickled objects are never loaded)")
         if not values.size:
             raise InputError(f"array {label!r} is empty")
+        if self.options.gap is not None:
+            values = np.where(values == self.options.gap, np.nan, values)
         return checked(values, self.place(label), allow_complex, allow_gaps)
 
     def coordinate(self, label: str, is_time: bool = False) -> Coordinate:
@@ -161,7 +186,8 @@ class _Reader:
 
     def deviations(self, arranger: Arranger, lead: Layout, values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         std = {}
-        for name, source in self.options.deviations(list(values)).items():
+        stated = self.options.deviations(self.schema.fields)
+        for name, source in ((name, stated[name]) for name in values if name in stated):
             if isinstance(source, str):
                 label = self.names.labels[self.names.require(source, "--std")[0]]
                 one_value = self.arrays[label].values.size == 1
@@ -243,8 +269,6 @@ def _signal_count(values: Mapping[str, np.ndarray], given: Mapping[str, xr.DataA
     counts |= {name: len(array) for name, array in given.items() if len(array) > 1}
     if len(set(counts.values())) > 1:
         raise InputError("the numbers of signals differ: " + ", ".join(f"{n} has {c}" for n, c in counts.items()))
-    if len({array.shape for array in values.values()}) > 1:
-        raise InputError(f"the fields {', '.join(values)} differ in shape")
     return max(counts.values(), default=1)
 
 

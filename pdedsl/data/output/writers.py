@@ -152,16 +152,16 @@ def _as_rows(dataset: xr.Dataset) -> Any:
     dataset = dataset.drop_dims([dim for dim in dataset.dims if dim not in dims])
     table = dataset.to_dataframe(dim_order=dims).reset_index()
     first = [name for name in dict.fromkeys([*dims, *dataset.coords]) if name not in ("point", "sample")]
-    table = table[[*first, *dataset]].rename(columns=_as_text)
+    table = table[[*first, *dataset]].rename(columns=as_text)
     for name, column in table.items():
         if column.dtype.kind == "c":
             table[name] = [str(number).strip("()") for number in column.tolist()]
         elif column.dtype.kind == "O":
-            table[name] = column.map(_as_text)
+            table[name] = column.map(as_text)
     return table
 
 
-def _as_text(label: object) -> str:
+def as_text(label: object) -> str:
     """A spreadsheet would run a cell that starts like a formula."""
     text = str(label)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

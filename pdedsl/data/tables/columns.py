@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from pdedsl.data.names import TIME_WORD, Names, extra_axes, is_axis_name, listing, without_unit
+import numpy as np
+
+from pdedsl.data.names import TIME_WORD, Names, extra_axes, is_axis_name, known_units, listing, without_unit
 from pdedsl.data.observations import Schema
 from pdedsl.data.options import Link
 from pdedsl.data.tables import matrix
@@ -28,6 +30,8 @@ class Columns:
 
     def __init__(self, table: Table, schema: Schema, names: Names) -> None:
         self.table, self.schema, self.names = table, schema, names
+        # The first date, where the headings are dates.
+        self.origin: np.ndarray | None = None
         self.time = () if schema.steady else ("t",)
         self.possible = (*self.time, *schema.axes, *extra_axes(schema))
         named = {name: self._named(name) for name in schema.fields}
@@ -46,7 +50,9 @@ class Columns:
         if not self.series and not (schema.steady and self.givens):
             self.series = self._unnamed()
         fixed = {axis for series in self.series.values() for one in series for axis in one.fixed}
-        self.axes = (*schema.axes, *(axis for axis in extra_axes(schema) if axis in self.along or axis in fixed))
+        axes = (*schema.axes, *(axis for axis in extra_axes(schema) if axis in self.along or axis in fixed))
+        used = {axis for name in self.series for axis in schema.axes_of(name, axes)} if self.series else set(axes)
+        self.axes = tuple(axis for axis in axes if axis in used or any(axis in schema.givens[n] for n in self.givens))
         self._find_the_rest()
 
     def _named(self, name: str) -> list[Series]:
@@ -60,8 +66,10 @@ class Columns:
         return [Series(column) for column in self.names.find(name)]
 
     def _position(self, link: Link) -> dict[str, float]:
-        space = self.possible[len(self.time) :]
-        if link.position and not len(self.schema.axes) <= len(link.position) <= len(space):
+        space = self.schema.axes_of(link.name, self.possible[len(self.time) :])
+        if link.position and not space:
+            raise InputError(f"--map {link.name}@...={link.source}: {link.name} has no place, so leave out the @")
+        if link.position and not min(len(self.schema.axes), len(space)) <= len(link.position) <= len(space):
             raise InputError(f"--map {link.name}@...={link.source}: give one number for each of {listing(space)}")
         if link.position and len(found := self.names.linked(link)) > 1:
             numbers = listing(f"#{column + 1}" for column in found)
@@ -90,6 +98,10 @@ class Columns:
 
     def _placed(self, name: str, series: list[Series]) -> list[Series]:
         """Adds the coordinates that headings hold, and the columns whose headings start with the field's name."""
+        if not self.schema.partial.get(name, True):
+            for link in (link for link in self.names.links if link.name == name):
+                self.names.linked(link)
+            return series
         if series:
             bare = [one.column for one in series if not one.fixed]
             if not bare or self.table.labels[bare[0]] == name or not all(c in self.headings for c in bare):
@@ -99,8 +111,9 @@ class Columns:
         wanted = [link.source for link in links] or [name]
         free = {column: h.quantity for column, h in self.headings.items() if column not in self.names.taken}
         others = {other.casefold() for other in self.schema.fields if other != name}
+        alike = {word.casefold() for word in wanted if links or name not in self.schema.definitions} - others
         columns = [column for column in free if free[column] in wanted] or [
-            column for column in free if free[column].casefold() in {word.casefold() for word in wanted} - others
+            column for column in free if free[column].casefold() in alike and free[column] not in self.schema.reserved
         ]
         series = self._from_headings(name, columns)
         if links and not series:
@@ -122,11 +135,27 @@ class Columns:
 
     def _unnamed(self) -> dict[str, list[Series]]:
         """No column has a field's name: a matrix, one set of sensors, or one column that is left over."""
-        if len(self.schema.fields) != 1:
-            raise self.names.missing(*self.schema.fields)
-        name = self.schema.fields[0]
         spare = [column for column in self.names.spare() if self.table.holds(column) != "text"]
         spare = [column for column in spare if not TIME_WORD.match(self.table.labels[column])]
+        spare = [c for c in spare if c not in self.headings or self.headings[c].quantity not in self.schema.reserved]
+        # Beside the time, a column of values needs another for its places, or headings that hold them.
+        is_placed = (
+            set(self.along) - {"t"} or set(spare) & set(self.headings) or len(spare) > 1 + ("t" in self._absent())
+        )
+        candidates = self.schema.candidates(bool(is_placed))
+        if len(candidates) != 1:
+            raise self.names.missing(*candidates)
+        (name,) = candidates
+        absent = [axis for axis in self._absent() if axis in ("t", *self.schema.axes_of(name, self.schema.axes))]
+        if len(spare) == 2 and all(self.table.labels[column].startswith("#") for column in spare):
+            if len(absent) != 1:
+                hint = "".join(f"; give --set {axis}=NUMBER if all were read at one {axis}" for axis in absent[-1:])
+                raise InputError(
+                    f"the table has no header, and two columns cannot hold {listing([*absent, name])}{hint}"
+                )
+            self.along[absent[0]] = spare[:1]
+            self.names.take(absent[0], spare[:1])
+            spare = spare[1:]
         if bare := [column for column in spare if is_value(self.table.heads[column])]:
             return {name: self._matrix(name, bare, [c for c in spare if c < bare[0]])}
         headed = [column for column in spare if column in self.headings]
@@ -137,13 +166,13 @@ class Columns:
         if not series:
             series = [Series(column) for column in spare if self.table.holds(column) == "numbers"]
             if len({self.table.labels[one.column] for one in series}) != 1:
-                hint = f", or each sensor with --map {name}@POSITION=NAME" if set(self._absent()) - {"t"} else ""
+                hint = f", or each sensor with --map {name}@POSITION=NAME" if set(absent) - {"t"} else ""
                 raise InputError(f"{self.names.missing(name)}{hint}")
         self.names.take(name, [one.column for one in series], only=True)
         return {name: series}
 
     def _matrix(self, name: str, columns: list[int], before: list[int]) -> list[Series]:
-        top, remark = matrix.across(self.table, columns)
+        top, remark, self.origin = matrix.across(self.table, columns)
         absent = self._absent()
         before = [column for column in before if self.table.holds(column) != "nothing"]
         inside = range(before[0] + 1 if len(absent) == 2 and before else columns[0], columns[-1])
@@ -168,19 +197,33 @@ class Columns:
 
     def _find_the_rest(self) -> None:
         """A coordinate that has no column by name takes the one that is left over, if there is just one."""
-        every = [one for series in self.series.values() for one in series] or [Series(-1)]
-        for axis in (*self.time, *self.axes):
-            if axis in self.along or all(axis in one.fixed for one in every):
-                continue
+        wanted = [axis for axis in (*self.time, *self.axes) if self.needs_column(axis)]
+        for axis in (axis for axis in wanted if axis not in self.along):
             kinds = {column: self.table.holds(column) for column in self.names.spare()}
             dates = [column for column in kinds if kinds[column] == "dates"] if axis == "t" else []
-            others = [a for a in self._absent() if a != axis and not all(a in one.fixed for one in every)]
+            others = [other for other in wanted if other != axis and other not in self.along]
             found = dates or [column for column in kinds if kinds[column] == "numbers" and not others]
             if len({self.table.labels[column] for column in found}) != 1 or self._counts_rows(found[0]):
                 sensor = f", or give a position with --map '{next(iter(self.series), 'u')}@POSITION=NAME'"
-                raise InputError(f"{self.names.missing(axis)}{sensor * (axis != 't')}")
+                constant = f", or its one value with --set {axis}=NUMBER"
+                raise InputError(f"{self.names.missing(axis)}{constant}{sensor * (axis != 't')}")
             self.names.take(axis, found, only=True)
             self.along[axis] = found
+
+    def needs_column(self, axis: str) -> bool:
+        own = [series for name, series in self.series.items() if axis in ("t", *self.schema.axes_of(name, self.axes))]
+        return not own or any(axis not in one.fixed for series in own for one in series)
+
+    def units(self) -> dict[str, str]:
+        texts = {name: list(map(self.table.unit, found)) for name, found in (self.along | self.givens).items()}
+        for name, one in ((name, one) for name, series in self.series.items() for one in series):
+            heading = self.headings.get(one.column)
+            texts.setdefault(name, []).append((heading and heading.unit) or self.table.unit(one.column))
+            # A position that --map gives may be in any unit.
+            if heading and list(one.fixed.values()) == list(heading.at.values()):
+                for axis, unit in zip(one.fixed, heading.units, strict=False):
+                    texts.setdefault(axis, []).append(unit)
+        return known_units(texts)
 
     def explain_replicates(self) -> None:
         """Replicates may really be another experiment, or a coordinate that the family lacks."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice
 from statistics import median
 
@@ -33,10 +34,11 @@ def find_table(sheet: Sheet, schema: Schema, options: ReadOptions) -> Table:
     if scores[head]:
         # What lies between the header and the first number is units.
         below = next((i for i in range(head + 1, start) if any(map(is_value, sheet.rows[i]))), max(start, head + 1))
-        return _table(sheet, sheet.rows[head], below, options)
+        units = sheet.rows[head + 1] if below > head + 1 and len(sheet.rows[head + 1]) == len(sheet.rows[head]) else ()
+        return replace(_table(sheet, sheet.rows[head], below, options), units=units)
 
     width = len(sheet.rows[min(first + 1, start) if start > first else first])
-    if any(link.name in (*schema.fields, *schema.givens) for link in options.links()):
+    if len(filled) == 2 or any(link.name in (*schema.fields, *schema.givens) for link in options.links()):
         return _table(sheet, [""] * max(width, max(filled) + 1), first, options)
     # A bare matrix: its first row is a coordinate, and its corner means nothing.
     top = sheet.rows[first]

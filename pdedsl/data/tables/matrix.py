@@ -14,16 +14,17 @@ from pdedsl.data.tables.table import Table
 from pdedsl.errors import InputError
 
 
-def across(table: Table, columns: Sequence[int]) -> tuple[np.ndarray, str | None]:
-    """The headings as numbers, and a remark if they were dates."""
+def across(table: Table, columns: Sequence[int]) -> tuple[np.ndarray, str | None, np.ndarray | None]:
+    """The headings as numbers; and a remark and the first date, if they were dates."""
 
     def place(index: int) -> str:
         return f"the heading of column {columns[index] + 1}"
 
     heads = np.array([table.heads[column] for column in columns], object)
     if is_date(heads[0]):
-        return elapsed(parse_dates(heads, place, table.options), table.options)
-    return checked(table.parsed(heads, place), place, allow_gaps=False), None
+        dates = parse_dates(heads, place, table.options)
+        return *elapsed(dates, table.options), dates.min()
+    return checked(table.parsed(heads, place), place, allow_gaps=False), None, None
 
 
 def check_matrix(table: Table, corner: int, top: np.ndarray, field: str, down_is_time: bool) -> None:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +10,8 @@ import pandas as pd
 import xarray as xr
 
 from pdedsl.data.dates import check_clock, elapsed
-from pdedsl.data.names import Names, listing
+from pdedsl.data.joining import joined
+from pdedsl.data.names import Names, listing, natural_order
 from pdedsl.data.observations import Observations, Schema
 from pdedsl.data.options import line_range
 from pdedsl.data.samples import Records, check_deviations, count_replicates, differ_smoothly, from_records, refuse
@@ -22,7 +22,8 @@ from pdedsl.errors import InputError
 
 
 def read_table(whole: Table, schema: Schema) -> Observations:
-    return _Reader(whole, schema).read()
+    Names(whole.labels, schema, whole.options, "column").refuse_present(whole.options.set)
+    return _Reader(whole.with_constants(whole.options.set), schema).read()
 
 
 class _Reader:
@@ -36,6 +37,7 @@ class _Reader:
         self.table = whole.select(self.options.lines(), less=[s for s in self.std.values() if isinstance(s, range)])
         self.blocks: dict[range, Table] = {}
         self.columns = Columns(self.table, schema, self.names)
+        self.origin = self.columns.origin
         self.along = self.coordinates()
         self.labels: np.ndarray | None = None
         self.signal, self.signals = self.signal_numbers()
@@ -51,7 +53,7 @@ class _Reader:
             self.names.remarks.append("the headings give the layout, so --axes has no effect")
         fields = {name: self.records(name, series, self.signal) for name, series in columns.series.items()}
         inputs = {n: self.records(n, list(map(Series, found)), self.signal) for n, found in columns.givens.items()}
-        observations = from_records(columns.axes, self.signals, fields or inputs)
+        observations = self.observations(fields or inputs, self.signals)
         if count_replicates(observations):
             columns.explain_replicates()
             for column in self.names.spare() if fields and not columns.signal else ():
@@ -64,14 +66,27 @@ class _Reader:
             truth={name: array for name, array in truth.items() if array is not None},
             notes=tuple(self.names.remarks),
             labels=self.labels,
+            units=columns.units() | ({} if self.origin is None else {"t": self.options.unit()}),
+            origin=self.origin,
         )
+
+    def observations(self, fields: Mapping[str, Records], signals: int) -> Observations:
+        axes, groups = self.columns.axes, dict[tuple[str, ...], dict[str, Records]]()
+        for name, records in fields.items():
+            own = self.schema.axes_of(name, axes)
+            if own != axes:
+                records = records.along(
+                    [axes.index(axis) for axis in own], is_repeated=bool(set(self.along) - {"t", *own})
+                )
+            groups.setdefault(own, {})[name] = records
+        parts = [from_records(own, signals, group) for own, group in groups.items()]
+        return joined(parts, [np.arange(signals)] * len(parts), axes)
 
     def coordinates(self) -> dict[str, dict[int, np.ndarray]]:
         """For each coordinate, its columns as numbers."""
         table, along = self.table, dict(self.columns.along)
-        every = [one for series in self.columns.series.values() for one in series]
-        if every and not self.columns.givens:
-            along = {axis: found for axis, found in along.items() if any(axis not in one.fixed for one in every)}
+        if not self.columns.givens:
+            along = {axis: found for axis, found in along.items() if self.columns.needs_column(axis)}
         dated = [column for column in along.get("t", ()) if table.holds(column) == "dates"]
         numbers = {axis: {c: table.numbers(c) for c in found if c not in dated} for axis, found in along.items()}
         if dated:
@@ -87,10 +102,11 @@ class _Reader:
             known = np.concatenate([array[~np.isnat(array)] for array in dates.values()])
             if not len(known):
                 raise InputError("no row has both a date and a time")
+            self.origin = known.min()
             for column, array in dates.items():
                 if array.dtype.kind == "m" and table.columns[column].dtype == object:
                     check_clock(array, table.place(column))
-                numbers["t"][column], remark = elapsed(array, self.options, known.min())
+                numbers["t"][column], remark = elapsed(array, self.options, self.origin)
             self.names.remarks.append(remark)
         return numbers
 
@@ -100,7 +116,7 @@ class _Reader:
             return np.zeros(len(self.table.lines), int), 1
         codes, cells = pd.factorize(self.table.columns[self.columns.signal[0]], use_na_sentinel=False)
         labels = [None if is_gap(cell) else str(cell).strip().removesuffix(".0") for cell in cells]
-        ordered = sorted({label for label in labels if label}, key=_natural_order)
+        ordered = sorted({label for label in labels if label}, key=natural_order)
         if ordered != list(map(str, range(len(ordered)))):
             self.labels = np.array(ordered)
             self.names.remarks.append(f"the signals are {listing(ordered)}")
@@ -113,7 +129,7 @@ class _Reader:
         if not 1 < len(labels) <= 2 * len(pooled.frame) / (len(pooled.frame) - count_replicates(pooled)):
             return
         fields = {name: self.records(name, series, codes) for name, series in self.columns.series.items()}
-        apart, label = from_records(self.columns.axes, len(labels), fields), self.table.labels[column]
+        apart, label = self.observations(fields, len(labels)), self.table.labels[column]
         if not count_replicates(apart) and any(map(differ_smoothly, apart.values.values())):
             raise InputError(
                 f"the rows repeat each time and place for each {label!r}, and differ by far more than noise; "
@@ -123,6 +139,7 @@ class _Reader:
     def records(self, name: str, series: Sequence[Series], signal: np.ndarray) -> Records:
         table, count = self.table, len(self.table.lines)
         siblings = [one.column for one in series]
+        varying = self.schema.givens.get(name, ("t", *self.schema.axes_of(name, self.columns.axes)))
         parts = []
         for one in series:
             value = table.numbers(one.column, name in self.schema.complex_fields)
@@ -130,7 +147,7 @@ class _Reader:
             refuse(measured & ~keep, table.place(one.column), "the row has no signal")
             place = [np.zeros(count)] if self.schema.steady else []
             for axis in (*self.columns.time, *self.columns.axes):
-                if axis in one.fixed or axis not in self.schema.givens.get(name, (axis,)):
+                if axis in one.fixed or axis not in varying:
                     place.append(np.full(count, one.fixed.get(axis, 0.0)))
                     continue
                 if axis not in self.along:
@@ -181,11 +198,13 @@ class _Reader:
         found = {axis: np.unique(columns[axis][known], return_inverse=True) for axis in self.schema.givens[name]}
         shape = (self.signals, *(len(values) for values, _ in found.values()))
         need = f"the input {name} needs one value for each {' and '.join(('signal', *found))}"
-        if not 0 < np.prod(shape, dtype=float) <= known.sum():
+        # Along one argument, each signal may have samples of its own.
+        if not 0 < np.prod(shape[len(found) == 1 :], dtype=float) <= known.sum():
             raise InputError(f"{need}, but some are missing")
         array, index = np.full(shape, np.nan), (records.signal[known], *(inverse for _, inverse in found.values()))
         array[index] = records.value[known]
-        if np.isnan(array).any() or (array[index] != records.value[known]).any():
+        is_missing = np.isnan(array).all(axis=1) if len(found) == 1 else np.isnan(array)
+        if is_missing.any() or (array[index] != records.value[known]).any():
             hint = "; for a step, give its two values a moment apart" * ("t" in found)
             raise InputError(f"{need}, but some are missing or differ between rows{hint}")
         return xr.DataArray(array, {axis: values for axis, (values, _) in found.items()}, ("signal", *found))
@@ -203,9 +222,3 @@ class _Reader:
             return xr.DataArray(array, dims="signal")
         self.names.remarks.append(f"{self.table.labels[column]} does not fit as the true {name}, and is ignored")
         return None
-
-
-def _natural_order(label: str) -> tuple[float, list[str | int]]:
-    """-1, 0.5, 2, 10, run2, run10"""
-    number = float(label) if re.fullmatch(r"-?\d+(\.\d+)?", label) else np.inf
-    return number, [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d{1,18})", label))]

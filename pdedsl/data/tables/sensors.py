@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from pdedsl.data.names import TIME_WORD, listing, without_unit
+from pdedsl.data.names import TIME_WORD, listing, unit_in, without_unit
 from pdedsl.data.options import SECONDS
 from pdedsl.errors import InputError
 
@@ -26,6 +26,8 @@ class Heading:
     at: dict[str, float]
     units: tuple[str, ...]
     may_be_serial: bool = False
+    # Of the quantity itself, where it stands before the coordinates.
+    unit: str = ""
 
 
 def parse_heading(label: str, coordinates: Sequence[str]) -> Heading | None:
@@ -35,8 +37,8 @@ def parse_heading(label: str, coordinates: Sequence[str]) -> Heading | None:
 
     if matches := list(_ASSIGNED.finditer(label)):
         at = {coordinate(match[1]) or "": _number(match[2]) for match in matches}
-        quantity = without_unit(label[: matches[0].start()].rstrip(" @_([,"))
-        return None if "" in at else Heading(quantity, at, tuple(match[3].lower() for match in matches))
+        stem, units = label[: matches[0].start()].rstrip(" @_([,"), tuple(match[3].lower() for match in matches)
+        return None if "" in at else Heading(without_unit(stem), at, units, unit=unit_in(stem))
 
     match = _APPENDED.fullmatch(label) or _APPENDED.fullmatch(without_unit(label))
     if not match:

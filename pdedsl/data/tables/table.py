@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from pdedsl.data.dates import is_date, parse_dates
+from pdedsl.data.names import unit_in
 from pdedsl.data.options import ReadOptions
 from pdedsl.data.samples import Place, checked
 from pdedsl.data.tables.cells import decimal_mark, is_gap, is_value, to_number
@@ -28,6 +29,8 @@ class Table:
     options: ReadOptions
     faults: Mapping[int, str] = field(default_factory=dict)
     line_word: str = "line"
+    # The cells of a row of units under the header.
+    units: Sequence[object] = ()
 
     @classmethod
     def from_frame(cls, frame: pd.DataFrame, options: ReadOptions) -> Table:
@@ -39,6 +42,14 @@ class Table:
     @cached_property
     def labels(self) -> list[str]:
         return [" ".join(str(head).split()).removeprefix("'") or f"#{i}" for i, head in enumerate(self.heads, 1)]
+
+    def unit(self, column: int) -> str:
+        below = str(self.units[column]).strip() if column < len(self.units) else ""
+        return unit_in(self.labels[column]) or unit_in(below) * (below[:1] in "([") or below
+
+    def with_constants(self, values: Mapping[str, float]) -> Table:
+        columns = [np.full(len(self.lines), float(value)) for value in values.values()]
+        return replace(self, heads=[*self.heads, *values], columns=[*self.columns, *columns])
 
     def select(self, lines: range | None, less: Sequence[range] = ()) -> Table:
         lines = lines or range(1, 10**12)
@@ -68,7 +79,8 @@ class Table:
         return "numbers" if 2 * sum(map(is_value, cells)) > len(cells) else "text"
 
     def numbers(self, column: int, allow_complex: bool = False) -> np.ndarray:
-        return checked(self.parsed(self.columns[column], self.place(column)), self.place(column), allow_complex)
+        values = checked(self.parsed(self.columns[column], self.place(column)), self.place(column), allow_complex)
+        return values if self.options.gap is None else np.where(values == self.options.gap, np.nan, values)
 
     def dates(self, column: int) -> np.ndarray:
         cells = self.columns[column]

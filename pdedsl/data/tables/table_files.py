@@ -56,6 +56,8 @@ def load_text(path: Path) -> Sheet:
             raise InputError(f"line {numbers[-1] + 1}: a quotation mark is out of place ({error})") from error
         del numbers[0]
     else:
+        # A comment may list the headings with commas, as in `# time (d), head (m)`.
+        lines = [line.replace(", ", " ") if number in markers else line for number, line in enumerate(lines, 1)]
         rows, numbers = [_split_at_blanks(line) for line in lines], list(range(1, len(lines) + 1))
     return Sheet(rows, numbers, frozenset(markers), delimiter, bool(lines[-1]))
 

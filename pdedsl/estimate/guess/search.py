@@ -12,7 +12,7 @@ from pdedsl import progress
 from pdedsl.estimate.guess.weak import is_linear
 from pdedsl.estimate.model.experiment import Experiment
 from pdedsl.estimate.model.heads import Heads
-from pdedsl.estimate.model.latents import Latents
+from pdedsl.estimate.model.runs import latents_of
 from pdedsl.estimate.normal import diagonal
 from pdedsl.estimate.optimise.gauss_newton import Optimum, minimise, minimise_from_afar
 from pdedsl.estimate.optimise.posterior import Posterior
@@ -65,6 +65,8 @@ def search(experiment: Experiment, population: Population | None, hints: np.ndar
         if is_linear(experiment.system, tuple(heads.layout.slices)) and not thorough
         else [_FIRST_RANKS, _LATER_RANKS]
     )
+    if any(unknown.guess is not None for unknown in heads.unknowns):
+        searcher.descend([(group, searcher.first[rows]) for group, rows in enumerate(searcher.groups)], heads)
     # People mostly write constants so that they are positive, and a descent that changes a sign often strays.
     for bounds in dict.fromkeys([_as_positive(heads).unknowns, heads.unknowns]):
         within = replace(heads, unknowns=bounds)
@@ -110,7 +112,7 @@ class _Searcher:
     """Signals that share an unknown form one group, and otherwise each is its own."""
 
     def __init__(self, experiment: Experiment, population: Population | None) -> None:
-        latents, self.heads = Latents(experiment), experiment.heads
+        latents, self.heads = latents_of(experiment), experiment.heads
         self.posterior = posterior = Posterior(forward_model(latents), population)
         self.first = latents.around(np.tile(self.heads.typical, (len(experiment), 1)))
         self.groups = posterior.signals.reshape(-1, posterior.prior.sharing.members)

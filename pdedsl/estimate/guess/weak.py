@@ -33,6 +33,8 @@ _MOST_NODES = {1: 1024, 2: 96, 3: 32}
 
 def has_weak_form(experiment: Experiment) -> bool:
     """It needs every field, and enough sensors and frames to integrate over."""
+    if experiment.parts or not experiment.system.is_local:
+        return False
     lattice = experiment.raw_lattice
     enough = len(lattice.times) >= 3 and min(map(len, lattice.coordinates)) >= 5
     # Its even grid would put sensors near a well, or on an axis without end, into a cell or two.

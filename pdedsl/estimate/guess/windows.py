@@ -27,6 +27,7 @@ def split_if_chaotic(experiment: Experiment, guess: np.ndarray) -> tuple[Experim
     can_split = (
         experiment.system.autonomous and not family.starts and not data.given and data.every_point_in_every_frame
     )
+    can_split = can_split and not experiment.parts
     if not can_split or frames < 2 * _FEWEST_FRAMES or not is_uniform(data.times):
         return None
     growth = _growth(experiment, guess)

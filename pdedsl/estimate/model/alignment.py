@@ -8,11 +8,15 @@ from functools import partial
 
 import numpy as np
 
+from pdedsl.data.joining import in_units, with_axes
 from pdedsl.data.observations import Observations, Schema
 from pdedsl.errors import InputError
 from pdedsl.estimate.model.baseline import with_baseline
-from pdedsl.language.complete import complete
+from pdedsl.estimate.model.dropouts import without_dropouts
+from pdedsl.estimate.model.magnitudes import magnitudes_of
+from pdedsl.language.complete import complete, in_context
 from pdedsl.language.family import Axis, Bounds, Family
+from pdedsl.lowering.sizes import natural_sizes
 from pdedsl.solve.space.grid import nodes
 from pdedsl.solve.space.resample import is_uniform
 
@@ -21,15 +25,20 @@ _UNITS = "; the family and the data must use the same units, and a sensor is pla
 
 def schema_of(family: Family) -> Schema:
     defaults = {axis.name: partial(_declared_nodes, axis, family.steady) for axis in family.axes}
+    definitions = tuple(name for name in family.measurable if name not in family.field_names)
     return Schema(
-        family.field_names,
-        family.axis_names,
+        tuple(family.measurable),
+        family.space_names,
         family.steady,
         tuple(field.name for field in family.fields if field.is_complex),
         {given.name: given.arguments for given in family.givens},
         {unknown.name: unknown.arguments for unknown in family.unknowns},
         family.open_axes,
         defaults | {"t": partial(_declared_times, family)},
+        {name: axes for name, axes in family.measurable.items() if axes != family.axis_names},
+        definitions,
+        tuple(name for name in definitions if name in family.unused),
+        family.names,
     )
 
 
@@ -52,19 +61,32 @@ def align(family: Family, data: Observations, measured: bool = True) -> tuple[Fa
     for given in family.givens:
         if given.name not in data.given:
             raise InputError(f"the data lack the input '{given.name}', which the family declares as given")
-    extents = {name: _extent(family, data, index) for index, name in enumerate(data.axes)}
+    if measured:
+        family, data = in_context_of(family, data)
+    placed = [name for name in data.axes if _has_places(family, data, name)]
+    extents = {name: _extent(family, data, data.axes.index(name)) for name in placed}
     if not family.steady and (measured or len(data.times) > 1):
         if len(data.times) < 2 and not family.starts:
             raise InputError("too few frames: the data have 1, and a rate of change takes at least 2")
         extents["t"] = (float(data.times[0]), float(data.times[-1]))
+    extents |= {axis.name: _without_places(family, data, axis) for axis in family.axes if axis.name not in placed}
     sensed = {
         condition.axis for condition in complete(family, extents, measured).conditions if condition.kind == "measured"
     }
-    for index, name in enumerate(data.axes):
+    for name in placed:
         if name not in sensed and not any(axis.name == name and axis.periodic for axis in family.axes):
-            extents[name] = _faces(np.unique(data.points[:, index]))
+            extents[name] = _faces(np.unique(data.points[:, data.axes.index(name)]))
+    stated = {start.field for start in family.starts}
+    if measured and not family.steady and not stated >= {field.name for field in family.fields if not field.is_lumped}:
+        # A fitted start is level beyond the window, and what lies behind the last sensor reaches it too.
+        for axis in (axis for axis in family.axes if axis.is_unbounded):
+            low, high = extents[axis.name]
+            ends = [end for end in axis.bounds or () if math.isfinite(end)]
+            reach = max([high - low, *(abs(at - end) for at in (low, high) for end in ends)])
+            extents[axis.name] = (low - reach, high + reach)
     family = complete(family, extents, measured)
-    data = with_baseline(family, data) if measured else data
+    data = with_axes(data, family.axis_names, {axis.name: sum(axis.ends) / 2 for axis in family.axes})
+    data = _with_notes_on_inputs(family, with_baseline(family, without_dropouts(data))) if measured else data
     keep = np.ones(len(data.points), bool)
     for axis, column in zip(family.axes, data.points.T, strict=True):
         margin = 1e-6 * (axis.ends[1] - axis.ends[0])
@@ -85,6 +107,56 @@ def align(family: Family, data: Observations, measured: bool = True) -> tuple[Fa
         note = f"left out {(~keep).sum():,} of {len(keep):,} samples that lie outside the declared domain"
         data = replace(data.select_samples(keep), notes=(*data.notes, note))
     return family, data
+
+
+def in_context_of(family: Family, data: Observations) -> tuple[Family, Observations]:
+    """The family with what the data hold and their units; and the data in the units that it has already settled on."""
+    context = family.source.context
+    settled = {} if context.observed is None else family.units
+    observed = dict.fromkeys(
+        [*(context.observed or ()), *(name for name in data.values if name not in family.field_names)]
+    )
+    units = dict(context.units) | {name: unit for name, unit in data.units.items() if name not in settled}
+    family = in_context(family, observed=tuple(observed), units=tuple(units.items()))
+    return family, in_units(data, family.units)
+
+
+def _has_places(family: Family, data: Observations, axis: str) -> bool:
+    """Or else the data lie at one arbitrary place on it."""
+    varying = {a for name in data.values for a in family.measurable[name]} | {
+        a for g in family.givens for a in g.arguments
+    }
+    return axis in varying or axis not in family.axis_names or not data.values
+
+
+def _without_places(family: Family, data: Observations, axis: Axis) -> Bounds:
+    """Along an axis without end: as far as dimensional analysis says that anything reaches, or as it is read."""
+    if not axis.bounds:
+        hint = f"declare it, as in `{axis.name} in [0, 1]`"
+        raise InputError(f"the data have no {axis.name}, so the domain is unknown; {hint}")
+    if not axis.is_unbounded or axis.window:
+        return axis.ends
+    reach = 6 * natural_sizes(family, *magnitudes_of(family, data))[axis.name]
+    places = [
+        float(at) for entry in family.quantities for name, at in entry.places if name == axis.name and at.is_number
+    ]
+    origin = next(filter(math.isfinite, (*axis.bounds, *places, 0.0)))
+    return min([origin - reach, *places]), max([origin + reach, *places])
+
+
+def _with_notes_on_inputs(family: Family, data: Observations) -> Observations:
+    notes, begin = [], min([data.times[0], *(start.time for start in family.starts)])
+    for name, given in data.given.items():
+        if "t" in given.dims and data.runs is None and given["t"][0] > begin + 1e-9 * (data.times[-1] - begin):
+            notes.append(f"before its first sample, at t = {float(given['t'][0]):g}, {name} holds its first value")
+        elif (
+            "t" in given.dims
+            and data.runs is not None
+            and family.starts
+            and given.sel(t=slice(None, begin)).isnull().all("t").any()
+        ):
+            notes.append(f"before its first sample in each signal, {name} holds its first value")
+    return replace(data, notes=tuple(dict.fromkeys([*data.notes, *notes])))
 
 
 def _extent(family: Family, data: Observations, index: int) -> Bounds:

@@ -15,13 +15,14 @@ class Block:
     """The amplitudes have a normal prior about 0, of one of these kinds:
 
     - `flat`: the data determine every mode, so it needs no prior, unless some constant is weakly determined.
+    - `level`: a few numbers that are not the modes of a smooth function, and need no prior either.
     - `smooth`: a spectrum that the evidence chooses. What the data cannot see keeps that variance.
     - `readings`: the noise of the samples that the function was taken from.
     - `input`: the same, or none at all if the evidence shows that the samples are exact.
     - `trained`: the error of what training settled, in standard errors.
     """
 
-    prior: Literal["flat", "smooth", "readings", "input", "trained"]
+    prior: Literal["flat", "level", "smooth", "readings", "input", "trained"]
     wavenumbers: np.ndarray
     # (signal,) or (signal, term): how large an amplitude could plausibly be.
     size: np.ndarray
@@ -34,6 +35,11 @@ class Block:
     # that a noise of 1 gives.
     channel: int | None = None
     per_noise: float = 1.0
+    # Where only some signals have it.
+    signals: np.ndarray | None = None
+
+    def belongs_to(self, rows: np.ndarray) -> np.ndarray:
+        return np.ones(len(rows), bool) if self.signals is None else np.isin(rows, self.signals)
 
     def __len__(self) -> int:
         return len(self.wavenumbers)

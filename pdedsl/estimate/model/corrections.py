@@ -15,7 +15,6 @@ from pdedsl.estimate.model.measurements import SOLVER_LEVEL
 from pdedsl.estimate.model.starts import with_margin
 from pdedsl.estimate.model.steady_problem import on_boundary
 from pdedsl.language.family import Axis, Condition, measured_name
-from pdedsl.solve.space.resample import tabulate
 from pdedsl.solve.space.splines import Samples
 
 # The modes that a smooth boundary may have, and those in which the noise of any other series is followed.
@@ -73,7 +72,7 @@ def _gaps(experiment: Experiment, name: str, boundary: Boundary) -> Correction |
     modes, size = np.zeros((len(series), count, len(times))), np.tile(spread[:, None], count)
     for row, (own, deviations) in zip(rows, found, strict=True):
         modes[row, : len(own)], size[row, : len(own)] = own, deviations
-    weights = tabulate(modes.reshape(-1, len(times)), [times]).weights
+    weights = boundary.through(modes.reshape(-1, len(times))).weights
     return Correction((name,), Block("readings", np.arange(count), size), weights.reshape(len(series), count, -1))
 
 
@@ -91,7 +90,7 @@ def _smooth_boundary(experiment: Experiment, name: str, boundary: Boundary, deta
     basis = basis.with_count(with_margin(detail * basis.terms_needed(series, shares, noise, _MOST_SMOOTH), 1))
     if basis.count > _MOST_SMOOTH or not basis.is_determined_at(shares):
         return None
-    modes = tabulate(basis.matrix(shares).T, [frames]).weights
+    modes = boundary.through(basis.matrix(shares).T).weights
     softness = experiment.softness(boundary.channel) * boundary.is_value
     series = before_softplus(series, softness, noise)
     level = series.mean(axis=1, keepdims=True)
@@ -109,7 +108,7 @@ def _boundary(experiment: Experiment, name: str, boundary: Boundary) -> Correcti
     strength = (dctn(series, axes=range(1, series.ndim)) ** 2).sum(axis=0).ravel()
     strength[0] = np.inf
     chosen = np.sort(np.argsort(-strength)[:_NOISE_MODES])
-    modes = tabulate(cosines(series.shape[1:], chosen), boundary.coordinates).weights
+    modes = boundary.through(cosines(series.shape[1:], chosen)).weights
     spent = experiment.data.points[experiment.point, boundary.axis] == boundary.sensors
     if series.shape[1] < _NOISE_MODES:
         block = Block("readings", chosen, experiment.spread[:, boundary.channel], channel=boundary.channel)
@@ -126,9 +125,11 @@ def _steady_boundary(experiment: Experiment, condition: Condition) -> Correction
     modes = np.zeros((len(chosen), len(spent)))
     if len(chosen):
         modes[:, spent] = cosines((int(spent.sum()),), chosen)
-    block = Block("readings", chosen, experiment.spread[:, channel], channel=channel)
-    name = measured_name(condition.field, condition.axis, condition.side, 0)
-    return Correction((name,), block, modes, spent=spent, channel=channel)
+    name, size = measured_name(condition.field, condition.axis, condition.side, 0), experiment.spread[:, channel]
+    if len(chosen) == spent.sum():
+        # With a mode for each, the readings stay in the likelihood, which knows their noise best.
+        return Correction((name,), Block("level", chosen, size), modes)
+    return Correction((name,), Block("readings", chosen, size, channel=channel), modes, spent=spent, channel=channel)
 
 
 def _input(experiment: Experiment, name: str, detail: float) -> Correction | None:

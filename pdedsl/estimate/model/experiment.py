@@ -12,6 +12,7 @@ import sympy as sp
 from pdedsl.errors import InputError
 from pdedsl.estimate.model.heads import FunctionKnots, Heads
 from pdedsl.estimate.model.leeway import Leeway
+from pdedsl.estimate.model.magnitudes import magnitudes_of
 from pdedsl.estimate.model.measured import Boundary, boundary_series
 from pdedsl.estimate.model.measurements import Measurements
 from pdedsl.language.describe import assumptions
@@ -69,27 +70,19 @@ class Experiment(Measurements):
     def heads(self) -> Heads:
         free = tuple(unknown for unknown in self.family.unknowns if unknown.name not in self.fixed)
         powers = [power for field in self.family.fields for power in field.rate.atoms(sp.exp, sp.Pow)]
+        others = [condition.residual for condition in self.family.conditions] + [
+            q.formula for q in self.family.quantities
+        ]
+        powers += [power for formula in others for power in formula.atoms(sp.exp)]
         exponents = frozenset(symbol.name for power in powers for symbol in power.args[-1].free_symbols)
         divisors = frozenset(str(power.base) for power in powers if power.is_Pow and power.exp.is_negative)
-        sizes = natural_sizes(self.family, *self.magnitudes)
-        return Heads(free, self.knots, sizes, free_parts(self.family), exponents, divisors)
+        return Heads(free, self.knots, self.sizes, free_parts(self.family), exponents, divisors)
 
     @cached_property
-    def magnitudes(self) -> tuple[dict[str, float], dict[str, float]]:
-        """The typical size and the typical change of each field and coordinate."""
-        values = self.raw_lattice.values[:8].swapaxes(0, 1).reshape(len(self.observed), -1)
-        names = [self.system.parts[part].partition(".")[0] for part in self.observed]
-        sizes = dict(zip(names, np.quantile(abs(values), 0.9, axis=1).tolist(), strict=True))
-        changes = dict(
-            zip(names, (np.diff(np.quantile(values, [0.02, 0.98], axis=1), axis=0)[0] / 3).tolist(), strict=True)
-        )
-        for table in (sizes, changes):
-            table |= {name: table.get(name) or max(table.values()) or 1.0 for name in self.family.field_names}
-        times = self.sampling.times
-        sizes |= {axis.name: max(map(abs, axis.ends)) for axis in self.family.axes} | {"t": float(abs(times).max())}
-        sizes |= {name: float(abs(given).mean()) for name, given in self.data.given.items()}
-        changes |= {axis.name: (axis.ends[1] - axis.ends[0]) / 6 for axis in self.family.axes}
-        return sizes, changes | {"t": float(times[-1] - times[0])}
+    def sizes(self) -> dict[str, float]:
+        """The typical size of each field, and the natural one of each unknown."""
+        sizes, changes = magnitudes_of(self.family, self.data)
+        return sizes | natural_sizes(self.family, sizes, changes)
 
     @cached_property
     def inputs(self) -> dict[str, Input]:
@@ -98,8 +91,11 @@ class Experiment(Measurements):
             for given in self.family.givens
             if given.arguments
         }
+        begin = float(min(self.system.direction * self.sampling.times))
         return {
-            name: through_samples(array.values, [array[a].values for a in along])
+            name: through_samples(
+                array.values, [array[a].values for a in along], "t" in along and float(array["t"][0]) > begin
+            )
             for name, (array, along) in arrays.items()
         }
 
@@ -129,7 +125,7 @@ class Experiment(Measurements):
             self.scheme or ("implicit" if is_steep and len(self.family.axes) == 1 else None),
             rough,
             Placement(self.device),
-            frozenset(self.inputs),
+            frozenset([*self.inputs, *(name for name, entry in self.boundaries.items() if len(entry.corners))]),
             tuple(start.value for start in self.family.starts if start.value is not None),
         )
 

@@ -1,4 +1,7 @@
-"""Where a measured boundary was not read: missing, clipped or spiking. The other sensors say what it did there."""
+"""Where a measured boundary was not read: missing, clipped, spiking, or stepping between two frames.
+
+The other sensors say what it did there.
+"""
 
 from __future__ import annotations
 
@@ -12,6 +15,8 @@ DIFFERENCE_ORDER = 6
 _GAP, _MOST_INSERTED = 2.5, 64
 # In deviations of the noise.
 _SPIKE = 5.0
+# An interval holds a step if it is this many times steeper than both of its neighbours, and is cut into so many parts.
+_STEEPER, _STEP_PARTS = 2.0, 8
 
 
 def noise_of(series: np.ndarray, is_read: np.ndarray | bool = True) -> np.ndarray:
@@ -26,12 +31,22 @@ def noise_of(series: np.ndarray, is_read: np.ndarray | bool = True) -> np.ndarra
     return median(sizes, axis=1) / (0.6745 * math.sqrt(math.comb(2 * order, order)))
 
 
-def with_frames_in_gaps(times: np.ndarray) -> np.ndarray:
+def steps_of(times: np.ndarray, series: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """(signal, interval): the rise that its neighbours do not explain, where that is most of it and more than noise."""
+    intervals = np.diff(times)
+    slopes = np.pad(abs(np.diff(series, axis=1)) / intervals, ((0, 0), (1, 1)))
+    own, beside = slopes[:, 1:-1], np.maximum(slopes[:, :-2], slopes[:, 2:])
+    rises = (own - beside) * intervals
+    return rises * ((own > _STEEPER * beside) & (rises > _SPIKE * math.sqrt(2) * noise[:, None]))
+
+
+def with_frames_in_gaps(times: np.ndarray, has_step: np.ndarray) -> np.ndarray:
     from scipy.ndimage import median_filter
 
     intervals = np.diff(times)
     ratios = intervals / median_filter(intervals, 5, mode="nearest") if len(intervals) else intervals
     counts = {k: min(round(ratios[k]), _MOST_INSERTED) for k in np.flatnonzero(ratios > _GAP)}
+    counts |= {k: max(counts.get(k, 0), _STEP_PARTS) for k in np.flatnonzero(has_step)}
     inserted = [np.linspace(times[k], times[k + 1], count + 1)[1:-1] for k, count in counts.items()]
     return np.sort(np.concatenate([times, *inserted]))
 

@@ -12,7 +12,10 @@ import sympy as sp
 
 from pdedsl.codegen.cubic import KNOT_COUNTS
 from pdedsl.data.observations import Observations
+from pdedsl.estimate.model.magnitudes import magnitudes_of
+from pdedsl.language.calculus import Jet
 from pdedsl.language.family import Bounds, Family, Unknown
+from pdedsl.lowering.sizes import natural_sizes
 from pdedsl.solve.parameters import Layout
 from pdedsl.solve.space.splines import Knots, apply_along
 
@@ -112,9 +115,11 @@ class Heads:
 
     @cached_property
     def typical(self) -> np.ndarray:
-        """A value of natural size inside the bounds."""
+        """The guess or the prior's middle, or else a value of natural size inside the bounds."""
         inside = np.clip(self.size, self.lower + self.size / 4, self.upper - self.size / 4)
-        return np.where(self.upper <= 0, np.maximum(self.upper - self.size, self.lower + self.size / 2), inside)
+        inside = np.where(self.upper <= 0, np.maximum(self.upper - self.size, self.lower + self.size / 2), inside)
+        expected = self.each([math.nan if unknown.expected is None else unknown.expected for unknown in self.unknowns])
+        return np.where(np.isnan(expected), inside, self.off_bounds(expected))
 
     def clipped(self, unknowns: np.ndarray) -> np.ndarray:
         """Within the bounds. Columns after the heads stay as they are."""
@@ -194,6 +199,20 @@ def _beyond_clipping(values: np.ndarray, low: float, high: float) -> Bounds:
     )
 
 
+def _hidden_range(family: Family, data: Observations, name: str) -> np.ndarray:
+    """That of the observed fields. Without any, that of the field's stated start and ends, or its natural size."""
+    fields = [field.name for field in family.fields if field.name in data.values and not field.is_lumped]
+    if fields and family.measurable[name]:
+        return np.concatenate([visited(family, data, other) for other in fields])
+    own = Jet.of(name)
+    stated = [start.value for start in family.starts if start.field == name and start.value is not None]
+    stated += [own - c.residual / c.residual.diff(own) for c in family.conditions if c.residual.free_symbols == {own}]
+    levels = {float(value) for value in map(sp.expand, stated) if value.is_number}
+    if len(levels) < 2:
+        levels |= {0.0, 2 * natural_sizes(family, *magnitudes_of(family, data))[name]}
+    return np.array(list(levels))
+
+
 def choose_knots(family: Family, data: Observations, detail: float = 1) -> dict[str, tuple[Knots, ...]]:
     """Knots over all that the data visited. An unobserved field is taken to range like the observed ones."""
     knots = {}
@@ -203,7 +222,7 @@ def choose_knots(family: Family, data: Observations, detail: float = 1) -> dict[
         for argument in unknown.arguments:
             ranges = visited(family, data, argument)
             if np.isnan(ranges).all():
-                ranges = np.concatenate([visited(family, data, name) for name in data.values])
+                ranges = _hidden_range(family, data, argument)
             low, high = float(np.nanmin(ranges)), float(np.nanmax(ranges))
             if argument in data.values:
                 low, high = _beyond_clipping(data.values[argument].real, low, high)

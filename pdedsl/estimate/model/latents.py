@@ -14,7 +14,7 @@ from pdedsl.estimate.model.starts import Start, starts_of
 from pdedsl.solve.space.grid import Grid
 from pdedsl.solve.space.resample import resample
 from pdedsl.solve.space.splines import apply_along
-from pdedsl.solve.space.starts import formula_on_grid, split_parts
+from pdedsl.solve.space.starts import formula_on_grid, split_parts, with_hidden_states
 
 
 class Latents:
@@ -87,7 +87,7 @@ class Latents:
                 whole = formula_on_grid(start.formula, experiment.problem.layout, parameters, grid)
                 state += split_parts(whole, True)[start.is_imaginary]
             if start.block:
-                amplitudes = unknowns[:, part].reshape(-1, *start.counts)
+                amplitudes = unknowns[:, part].reshape(-1, *(start.counts or [1] * len(grid.counts)))
                 state += apply_along(list(map(Basis.matrix, start.bases, grid.within_windows)), amplitudes)
             if start.base is not None and start.base[0].size == 1:
                 state += start.base[which]
@@ -97,4 +97,10 @@ class Latents:
                 state += resample(start.base[signals], self._sensors, grid.coordinates, grid.axes, degree)[row]
             if start.softness:
                 state[:] = softplus(state, start.softness)
+        system = experiment.system
+        if system.stores or system.readings:
+            formulas = {start.field: start.value for start in experiment.family.starts if start.value is not None}
+            return with_hidden_states(
+                system, values, formulas, experiment.problem.layout, self.parameters(unknowns, which), grid
+            )
         return values

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from pdedsl.data.observations import Observations
+from pdedsl.data.samples import proportional_level
 from pdedsl.errors import InputError
 from pdedsl.estimate.model.arrangement import Arrangement
 from pdedsl.estimate.model.lattice import Lattice, fill_lattice
+from pdedsl.language.calculus import Jet, has_derivative
 from pdedsl.language.family import Family
+from pdedsl.language.readings import needed_by
 from pdedsl.lowering.switches import with_ramps
 from pdedsl.lowering.system import System, as_real, lower
 from pdedsl.solve.space.grid import Sampling
-from pdedsl.solve.space.starts import split_parts
 
 # Noise below this share of the data's spread counts as none.
 CLEAN = 1e-5
@@ -29,9 +31,21 @@ MOSTLY_NOISE = 0.3
 FEWEST_CLIPPED = 3
 
 
+Alone = TypeVar("Alone")
+
+
+class Part(NamedTuple, Generic[Alone]):
+    """Some signals, channels and samples, and the same as data of their own."""
+
+    rows: np.ndarray
+    channels: np.ndarray
+    samples: np.ndarray
+    alone: Alone
+
+
 @dataclass(frozen=True)
 class Measurements:
-    """For an aligned family and data. Each observed real state is a channel, and arrays are (signal, channel, sample),
+    """For an aligned family and data. Each observed real array is a channel, and arrays are (signal, channel, sample),
     in the order of solving. Steady data are one frame.
     """
 
@@ -44,6 +58,36 @@ class Measurements:
     def __len__(self) -> int:
         return self.data.signals
 
+    def _part(self, rows: np.ndarray, names: Sequence[str]) -> Part[Self]:
+        data = self.data.select_signals(rows)
+        alone = replace(self, data=replace(data, values={name: data.values[name] for name in names}).of_one_run())
+        channels = np.array([self.channels.index(name) for name in alone.channels])
+        return Part(rows, channels, np.flatnonzero(self._ordered.select_signals(rows).is_read(names)), alone)
+
+    @cached_property
+    def runs(self) -> list[Part[Self]]:
+        """Of data whose signals have samples of their own."""
+        runs = self.data.runs
+        return (
+            []
+            if runs is None
+            else [self._part(np.flatnonzero(runs == k), list(self.data.values)) for k in np.unique(runs)]
+        )
+
+    @cached_property
+    def parts(self) -> list[Part[Self]]:
+        """The runs, or else quantities with different axes. Each shows its noise only among its own samples."""
+        if self.runs or len({self.family.measurable[name] for name in self.data.values}) < 2:
+            return self.runs
+        return [self._part(np.arange(len(self)), [name]) for name in self.data.values]
+
+    def _by_parts(self, estimate: Callable[[Self], np.ndarray]) -> np.ndarray:
+        """(signal, channel). A signal that lacks a channel gets the others' median."""
+        found = np.full((len(self), len(self.observed)), np.nan)
+        for part in self.parts:
+            found[np.ix_(part.rows, part.channels)] = estimate(part.alone)
+        return np.where(np.isnan(found), np.ma.median(np.ma.masked_invalid(found), axis=0).filled(1.0), found)
+
     @cached_property
     def system(self) -> System:
         family = self.family
@@ -55,7 +99,13 @@ class Measurements:
             u.name for u in family.unknowns if u.lower >= 0 and set(u.arguments) & set(family.field_names)
         )
         is_declared = any(axis.count for axis in family.axes)
-        return replace(system, vanishing=frozenset() if is_declared else vanishing, positive=positive)
+        watched = () if self.has_fields else tuple(self.data.values)
+        return replace(system, vanishing=frozenset() if is_declared else vanishing, positive=positive, watched=watched)
+
+    @property
+    def has_fields(self) -> bool:
+        """Whether the data hold one that is not lumped."""
+        return any(field.name in self.data.values and not field.is_lumped for field in self.family.fields)
 
     def _ramp_width(self, name: str) -> float:
         """An unobserved field is taken to vary like an observed one."""
@@ -109,21 +159,25 @@ class Measurements:
 
     @cached_property
     def observed(self) -> list[int]:
-        """Which of the system's real states the data hold."""
-        return [self.system.parts.index(p) for s in self.system.states if s.name in self.data.values for p in s.parts]
+        """Which of the system's recorded arrays the data hold."""
+        return [
+            k
+            for k, part in enumerate(self.system.recorded)
+            if part.removesuffix(".re").removesuffix(".im") in self.data.values
+        ]
 
     @property
     def channels(self) -> list[str]:
-        return [self.system.parts[part] for part in self.observed]
+        return [self.system.recorded[part] for part in self.observed]
 
     @cached_property
     def floating(self) -> list[int]:
         """Which of the observed states are fixed only up to a constant, which the data may choose for each frame."""
-        return [row for row, k in enumerate(self.observed) if self.system.parts[k] in as_real(self.system).floating]
+        return [row for row, name in enumerate(self.channels) if name in as_real(self.system).floating]
 
     def _stack(self, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
-        states = [state for state in self.system.states if state.name in self.data.values]
-        parts = [part for state in states for part in split_parts(arrays[state.name], state.is_complex)]
+        names = [channel.partition(".") for channel in self.channels]
+        parts = [arrays[name].imag if part == "im" else arrays[name].real for name, _, part in names]
         return np.asarray(parts[0], float)[:, None] if len(parts) == 1 else np.stack(parts, axis=1, dtype=float)
 
     @cached_property
@@ -159,10 +213,21 @@ class Measurements:
         if data.std:
             weight *= np.nan_to_num(self.stated[..., None] / self._std, nan=1.0)
         measured = {start.field for start in self.family.starts if start.value is None}
-        for row, part in enumerate(self.observed):
-            if self.system.parts[part].partition(".")[0] in measured:
+        for row, name in enumerate(self.channels):
+            if name.partition(".")[0] in measured and data.runs is None:
                 weight[:, row, data.frame == 0] = 0
+            # Where a boundary is stepped at the start, the flux through it is infinite just then.
+            used = needed_by([Jet.of(name)], self.family.quantities)
+            if self.family.starts and any(entry.places and has_derivative(entry.formula) for entry in used):
+                weight[:, row, data.times[data.frame] == self.sampling.times[0]] = 0
         return weight
+
+    def weight_factors(self, predicted: np.ndarray, rows: np.ndarray) -> np.ndarray | float:
+        """A deviation that is stated as a share follows the true value. Following the reading would bias the fit."""
+        has_share = np.array([name in self.data.shares for name in self.channels])[:, None]
+        if not has_share.any():
+            return 1.0
+        return np.where(has_share, proportional_level(self.values[rows]) / (proportional_level(predicted) + 1e-300), 1)
 
     @cached_property
     def is_tied(self) -> np.ndarray:
@@ -183,7 +248,14 @@ class Measurements:
     def lattice(self) -> Lattice:
         """Without gross spikes, which would wreck a first guess."""
         raw = self.raw_lattice
-        return raw.without_spikes(8 * self.noise + 2 * self._typical_deviation)
+        return raw if self.parts else raw.without_spikes(8 * self.noise + 2 * self._typical_deviation)
+
+    @property
+    def is_spike(self) -> np.ndarray | np.bool_:
+        """The gross ones among complete data."""
+        if self.has_gaps or not self.lattice.is_original or self.lattice is self.raw_lattice:
+            return np.False_
+        return (self.lattice.values != self.raw_lattice.values).reshape(self.values.shape)
 
     @cached_property
     def is_doubted(self) -> np.ndarray:
@@ -211,9 +283,12 @@ class Measurements:
     @cached_property
     def spread(self) -> np.ndarray:
         """(signal, channel): how much the data vary."""
+        if self.parts:
+            return self._by_parts(lambda part: part.spread)
         values = self.lattice.values.reshape(len(self), len(self.observed), -1)
         spread = np.maximum(values.std(axis=2), 1e-6 * abs(values[:, :, 0]))
-        spread = np.maximum(spread, 1e-6 * spread.max(axis=1, keepdims=True))
+        if not self.system.outputs:
+            spread = np.maximum(spread, 1e-6 * spread.max(axis=1, keepdims=True))
         return np.where(spread > 0, spread, 1.0)
 
     @cached_property
@@ -224,18 +299,26 @@ class Measurements:
     @cached_property
     def noise(self) -> np.ndarray:
         """(signal, channel): a first estimate, where it is largest. Half of the data may be clipped, or all zero."""
+        if self.parts:
+            return self._by_parts(lambda part: part.noise)
         return np.fmax.reduce(self._noise_by_level, initial=0.0)
 
     @cached_property
     def sure_noise(self) -> np.ndarray:
         """`noise`, or the least that any level shows where the rest may be detail that the sensors barely resolve."""
+        if self.parts:
+            return self._by_parts(lambda part: part.sure_noise)
         least = np.fmin.reduce(self._noise_by_level, initial=np.inf)
         return np.where(self.noise > MOSTLY_NOISE * self.spread, least, self.noise)
 
     @cached_property
     def comes_down_to_zero(self) -> list[int]:
         """The channels whose lowest readings are 0 within the noise."""
-        lowest = self.lattice.values.reshape(len(self), len(self.observed), -1).min(axis=2)
+        lowest = (
+            np.fmin.reduce(self._raw, axis=2)
+            if self.parts
+            else self.lattice.values.reshape(*self.spread.shape, -1).min(axis=2)
+        )
         return np.flatnonzero((abs(lowest) < 6 * self.noise + SOLVER_LEVEL * self.spread).all(axis=0)).tolist()
 
     @cached_property

@@ -11,10 +11,12 @@ from dataclasses import dataclass
 import numpy as np
 import sympy as sp
 
+from pdedsl.errors import InputError
 from pdedsl.estimate.model.bases import Basis
 from pdedsl.estimate.model.blocks import Block, before_softplus, combined
 from pdedsl.estimate.model.experiment import Experiment, position_of
 from pdedsl.estimate.model.measurements import CLEAN
+from pdedsl.language.calculus import Jet
 from pdedsl.solve.space.splines import apply_along
 
 # By number of axes: the most modes along each, and the fewest for a start that its first frame does not determine.
@@ -51,15 +53,37 @@ def with_margin(count: float, axes: int) -> int:
 
 def starts_of(experiment: Experiment, detail: float) -> list[Start]:
     declared, starts = {start.field: start.value for start in experiment.family.starts}, []
-    for state in experiment.system.states:
+    for state in experiment.system.own_states:
         for k, name in enumerate(state.parts):
             if (formula := declared.get(state.name)) is not None:
                 starts.append(Start(formula, bool(k)))
+            elif state.is_lumped:
+                starts.append(_level(experiment, name, state.name in declared))
             elif state.algebraic or (state.name in declared and not _is_kept_positive(experiment, name)):
                 starts.append(_measured(experiment, name, is_noisy=not (state.algebraic or experiment.is_clean)))
             else:
                 starts.append(_latent(experiment, name, detail))
     return starts
+
+
+def _level(experiment: Experiment, name: str, is_measured: bool) -> Start:
+    """Of a lumped state."""
+    shape, channels = (len(experiment), *[1] * len(experiment.system.axes)), experiment.channels
+    if name not in channels:
+        if is_measured:
+            raise InputError(f"the start of {name} is to be measured, but the data do not hold {name}")
+        size = np.full(len(experiment), experiment.sizes[position_of(name).partition(".")[0]])
+        if name != position_of(name):
+            return Start(block=Block("level", np.zeros(1), size * 30 / np.ptp(experiment.sampling.times)))
+        return Start(base=size.reshape(shape) / 2, block=Block("level", np.zeros(1), size))
+    channel = channels.index(name)
+    first = experiment.lattice.values[:, channel, 0].reshape(len(experiment), -1)[:, 0]
+    size = np.maximum(experiment.spread[:, channel], abs(first))
+    if is_measured:
+        return Start(
+            base=first.reshape(shape), block=Block("readings", np.zeros(1), size, is_held=True, channel=channel)
+        )
+    return Start(base=first.reshape(shape), block=Block("level", np.zeros(1), size))
 
 
 def _is_kept_positive(experiment: Experiment, name: str) -> bool:
@@ -88,7 +112,7 @@ def _measured(experiment: Experiment, name: str, is_noisy: bool) -> Start:
 def _latent(experiment: Experiment, name: str, detail: float) -> Start:
     lattice, axes, channels = experiment.lattice, experiment.system.axes, experiment.channels
     seen_as = next((other for other in (name, position_of(name)) if other in channels), None)
-    channel = channels.index(seen_as) if seen_as else 0
+    channel = channels.index(seen_as) if seen_as else _channel_showing(experiment, name)
     frame, size = lattice.values[:, channel, 0], experiment.spread[:, channel]
     noise = np.maximum(experiment.sure_noise[:, channel], CLEAN * size)
     is_first_frame = seen_as == name and lattice.times[0] == experiment.sampling.times[0]
@@ -111,7 +135,13 @@ def _latent(experiment: Experiment, name: str, detail: float) -> Start:
         bases = [b.with_count(int(min(max(b.count, fewest), limit))) for b, limit in zip(bases, most, strict=True)]
 
     if seen_as is None:
-        frame = np.full_like(frame, experiment.magnitudes[0].get(name.partition(".")[0], 0) / 2)
+        typical = experiment.sizes.get(name.partition(".")[0], 0)
+        frame = np.full_like(frame, typical / 2)
+        size = (
+            size
+            if experiment.has_fields
+            else np.full_like(size, typical or experiment.sizes[position_of(name)] / np.ptp(experiment.sampling.times))
+        )
     elif seen_as != name:
         frame, size = _first_rate(experiment, channel)
     # Standing waves hold no level.
@@ -126,6 +156,12 @@ def _latent(experiment: Experiment, name: str, detail: float) -> Start:
     wavenumbers = combined([basis.wavenumbers for basis in bases])
     block = Block("flat" if is_seen else "smooth", wavenumbers, size, first.reshape(len(first), -1), can_grow=can_grow)
     return Start(base=base, bases=tuple(bases), block=block, softness=softness)
+
+
+def _channel_showing(experiment: Experiment, name: str) -> int:
+    """For a field that is not observed: a channel that varies in space as it does, and so shows how rough it is."""
+    uses = [entry.name for entry in experiment.system.outputs if entry.axes and entry.formula.has(Jet.of(name))]
+    return next((experiment.channels.index(other) for other in uses if other in experiment.channels), 0)
 
 
 def _first_rate(experiment: Experiment, channel: int) -> tuple[np.ndarray, np.ndarray]:

@@ -130,7 +130,7 @@ class SteadySolves(Forward):
     ) -> np.ndarray:
         """(row, real state, point, move), by one Newton step for each move."""
         equations = self.problem.equations
-        shape = (len(which), moves.shape[1] + 1, len(equations.parts), len(probe.index))
+        shape = (len(which), moves.shape[1] + 1, len(equations.scheme.inputs), len(probe.index))
         require_memory(3 * math.prod(shape), "the fit's Jacobian")
         readings, (u, inputs) = np.full(shape, np.nan), self._solve(self.problem, unknowns, which)
         stencil = equations.linearise(u, inputs)[0]

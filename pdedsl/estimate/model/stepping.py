@@ -82,7 +82,7 @@ class Stepping(Forward):
         problem, sampling = self.experiment.problem, self.experiment.sampling
         parameters = self.latents.parameters(unknowns[:1], which[:1])
         # The grid must suit values that are decades apart, so it follows the formulas and the sensors, not one solve.
-        survey = problem.outline(parameters, sampling)
+        survey = problem.outline(parameters, sampling, with_layers=bool(problem.system.watched))
         # A trial function of a field may all but vanish at a front, where a scheme of high order would undershoot.
         arguments = {argument for unknown in self.experiment.heads.unknowns for argument in unknown.arguments}
         survey = replace(survey, is_fragile=bool(arguments & set(self.experiment.family.field_names)))

@@ -62,13 +62,13 @@ class Noise:
 
 def findings(solved: Solved, samples: np.ndarray, constants: list[int], has_functions: bool) -> Noise:
     model, arrangement = solved.model, solved.channel.arrangement
-    errors = [kind for kind in model.spectrum if not _is_instruments(solved, kind)]
-    errors = errors if errors and _is_beyond_doubt(solved, errors) else []
+    hints = [kind for kind in model.spectrum if not _is_instruments(solved, kind)]
+    errors = hints if hints and _is_beyond_doubt(solved, hints) else []
     trend = _trend_of_gains(solved) if model.gain else 0.0
     doubted = {"offsets"} if arrangement.sensors < ENOUGH else set[str]()
     doubted = (doubted | ({"gains"} if arrangement.frames < ENOUGH else set())) & model.kinds
     whole = replace(_as_noise(solved, samples, errors), freedom=_freedom(solved, constants))
-    if not (errors or trend or doubted):
+    if not (hints or trend or doubted):
         return whole
 
     marginal = model.kinds - {*SMOOTHNESS, "gains"}
@@ -80,7 +80,7 @@ def findings(solved: Solved, samples: np.ndarray, constants: list[int], has_func
         pattern = _pattern(solved, plain, errors, trend)
     other, reach = solved.step - plain.step, Z_95 * np.sqrt(np.diag(plain.covariance))
     is_moved = bool(doubted) and (abs(other) > reach)[constants].any()
-    if not (errors or trend or is_moved):
+    if not (hints or trend or is_moved):
         return whole
     strain = float(((pattern * plain.weight) ** 2).sum() / plain.model.variance)
     noise = replace(_as_noise(plain, samples, []), model=model, words=whole.words, freedom=whole.freedom)
@@ -90,6 +90,8 @@ def findings(solved: Solved, samples: np.ndarray, constants: list[int], has_func
         noise = _with_fewer_samples(noise, plain, _inflation(solved, plain))
     if errors or trend:
         return replace(noise, other=other, freedom=math.inf)
+    if not is_moved:
+        return replace(noise, other=other)
     return replace(
         noise, other=other, doubted="an offset for each sensor" if "offsets" in doubted else "a gain for each frame"
     )
@@ -143,7 +145,7 @@ def _is_instruments(solved: Solved, kind: str) -> bool:
 
 
 def _is_beyond_doubt(solved: Solved, errors: list[str]) -> bool:
-    """A weaker hint of an error only widens the intervals, as noise does."""
+    """A weaker hint of an error keeps the plain weights too, but widens the intervals only as noise does."""
     parameters = sum(len(solved.model.spectrum[kind]) for kind in errors)
     gain = fit_kinds(solved, solved.model.kinds - set(errors)).deviance - solved.deviance
     return bool(gain > special.chdtri(parameters, 2 * _CRYING_WOLF))

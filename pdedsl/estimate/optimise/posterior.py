@@ -16,6 +16,8 @@ from pdedsl.solve.backends.threads import for_each
 # A Jacobian is kept, memory allowing, and serves until some unknown has moved by this share of its size.
 _KEPT_NUMBERS = 3e7
 _NEAR = 0.04
+# Values are found this many times more closely than the equation's error fixes them, so that they are the plain fit's.
+_WITHIN_ERROR = 5
 
 
 class Posterior:
@@ -32,11 +34,8 @@ class Posterior:
         self.signals, self.noises = np.arange(len(experiment)), dict[tuple[int, int], Noise]()
         self.prior = Prior.of(experiment.heads, len(experiment), population, forward.latents.blocks)
         self.weight, self.target, self.stated = forward.latents.weight(), experiment.values, experiment.stated
-        if experiment.lattice.is_original and experiment.lattice is not experiment.raw_lattice:
-            # Gross spikes stay out until the noise is known.
-            self.weight *= (experiment.lattice.values == experiment.raw_lattice.values).reshape(self.weight.shape)
-        # So do readings that may be clipped.
-        self.weight *= ~experiment.is_doubted
+        # Gross spikes, and readings that may be clipped, stay out until the noise is known.
+        self.weight *= ~(experiment.is_spike | experiment.is_doubted)
         self.variance = np.maximum(experiment.noise, SOLVER_LEVEL * experiment.spread) ** 2
         self.counts = self._counts(self.weight)
         self.least_variance, self.solver_error, self.equation_error = np.zeros((3, *self.counts.shape))
@@ -49,7 +48,7 @@ class Posterior:
 
     @property
     def resolution(self) -> np.ndarray:
-        return np.maximum(self.solver_error, self.equation_error)
+        return np.maximum(self.solver_error, self.equation_error / _WITHIN_ERROR**2)
 
     def forget(self) -> None:
         """Frees what is kept of earlier solves: each row's last prediction and Jacobian, and where they were made."""
@@ -170,7 +169,7 @@ class Posterior:
             some = solved[share]
             normal[some] = self.equations(residuals[some], self.jacobians(unknowns[some], rows[some], near), rows[some])
 
-        numbers = len(self.experiment.system.parts) * unknowns.shape[1] * residuals.shape[2]
+        numbers = len(self.experiment.system.recorded) * unknowns.shape[1] * residuals.shape[2]
         for_each(work, list(batches(len(solved), numbers)))
         return normal
 

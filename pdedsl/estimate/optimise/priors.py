@@ -30,8 +30,9 @@ class Population:
 class Prior:
     """A normal distribution for each row: of the unknowns, or of their logarithms where `is_logged`.
 
-    Constants have none, unless training gave a population. The evidence chooses the precision of `functions` and
-    `blocks` between optimisations. `cautious` is the roughest that it leaves plausible, and serves the intervals.
+    Constants have none, unless the text states one or training gave a population. The evidence chooses the precision of
+    `functions` and `blocks` between optimisations. `cautious` is the roughest that it leaves plausible, and serves the
+    intervals.
     """
 
     heads: Heads
@@ -64,16 +65,25 @@ class Prior:
         for name, place in () if population else heads.anchors.items():
             part, row = heads.layout.slices[name], heads.knots[name][0].matrix(np.array([place]))
             fixed[part, part] += row.T @ row * (VAGUE / heads.size[part.start]) ** 2
+        is_logged = np.zeros((rows, size), bool)
+        for unknown in () if population else (unknown for unknown in heads.unknowns if unknown.prior):
+            assert unknown.prior is not None
+            place = heads.constants[unknown.name]
+            mean[place], deviation, is_logged[:, place] = unknown.prior.as_normal()
+            fixed[place, place] = deviation**-2
         fixed[sharing.shared] /= sharing.members
         functions = [
             (heads.layout.slices[name], tuple(along.count for along in knots))
             for name, knots in heads.layout.knots.items()
             if knots and not population
         ]
-        precision, is_logged = np.tile(fixed, (rows, 1, 1)), np.zeros((rows, size), bool)
+        precision = np.tile(fixed, (rows, 1, 1))
+        # A place that a signal has no block in stays at 0.
+        diagonal(precision)[:, count:] = 1
         for part, block in blocks:
             held[part] = block.is_held
-            diagonal(precision)[:, part] = _first_deviation(block) ** -2.0
+            own = block.belongs_to(np.arange(rows))[:, None]
+            np.copyto(diagonal(precision)[:, part], _first_deviation(block) ** -2.0, where=own)
         by_row = (
             precision,
             precision.copy(),
@@ -115,9 +125,9 @@ class Prior:
         return replace(self, **{name: getattr(self, name)[rows] for name in names})
 
     def _gap(self, unknowns: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        gap, is_logged = unknowns - self.mean, self.is_logged[rows]
-        gap[is_logged] = np.log(abs(unknowns[is_logged]).clip(1e-150))
-        return gap
+        values, is_logged = unknowns.copy(), self.is_logged[rows]
+        values[is_logged] = np.log(abs(unknowns[is_logged]).clip(1e-150))
+        return values - self.mean
 
     def _along_tilt(self, unknowns: np.ndarray, rows: np.ndarray) -> np.ndarray | float:
         return np.tanh((unknowns - self.tilted_at[rows]) / self.tilt_reach[rows]) if self.tilt.any() else 0.0
@@ -126,6 +136,14 @@ class Prior:
         """Minus twice its logarithm."""
         tilted = (self.tilt[rows] * self.tilt_reach[rows] * self._along_tilt(unknowns, rows)).sum(axis=1)
         return self.cost_of(np.ones(1), unknowns, rows) + tilted
+
+    def stated_cost(self, unknowns: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """(row, constant): the squared distance of each from its stated prior, in deviations; 0 without one."""
+        places = list(self.heads.constants.values())
+        is_stated = np.array(
+            [bool(u.prior) and not self.population for u in self.heads.unknowns if not u.arguments], bool
+        )
+        return self._gap(unknowns, rows)[:, places] ** 2 * np.diag(self.fixed)[places] * is_stated
 
     def cost_of(self, chosen: np.ndarray, unknowns: np.ndarray, rows: np.ndarray) -> np.ndarray:
         gap = self._gap(unknowns, rows) * chosen
@@ -152,7 +170,7 @@ def _first_deviation(block: Block) -> np.ndarray:
         return np.ones_like(size)
     if block.prior == "smooth":
         return size / np.hypot(1, (block.wavenumbers / 3) ** 2)
-    return size * (_FLAT if block.prior == "flat" else 1)
+    return size * (_FLAT if block.prior in ("flat", "level") else 1)
 
 
 @lru_cache(maxsize=16)

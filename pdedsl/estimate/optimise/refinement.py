@@ -15,6 +15,7 @@ from pdedsl.estimate.model.forward import Forward
 from pdedsl.estimate.model.heads import MOST_KNOTS
 from pdedsl.estimate.model.latents import Latents
 from pdedsl.estimate.model.measurements import MOSTLY_NOISE, SOLVER_LEVEL
+from pdedsl.estimate.model.runs import LatentsOfRuns, Runs, latents_of
 from pdedsl.estimate.normal import eliminate
 from pdedsl.estimate.optimise.gauss_newton import Optimum, minimise, minimise_from_afar, take_misfit_as_noise
 from pdedsl.estimate.optimise.many_starts import has_many_starts, with_fresh_jacobians
@@ -127,7 +128,7 @@ class Fit:
             # Detail that the sensors barely resolve looks like noise until there are modes enough for it.
             matters |= block.can_grow & self._is_mostly_noise
             if block.prior in ("flat", "smooth") or block.can_grow:
-                found.append((False, block.can_grow, matters))
+                found.append((False, block.can_grow, matters & block.belongs_to(self.posterior.signals)))
         if any(start.is_presumed for _, start in self.posterior.forward.latents.starts):
             found.append((False, True, self.has_pattern))
         return found
@@ -159,6 +160,8 @@ def _roughest(part: slice, wavenumbers: np.ndarray) -> np.ndarray:
 
 
 def forward_model(latents: Latents) -> Forward:
+    if isinstance(latents, LatentsOfRuns):
+        return Runs(latents, forward_model)
     if latents.experiment.family.steady:
         from pdedsl.estimate.model.steady_solves import SteadySolves
 
@@ -187,7 +190,7 @@ def refine(
     experiment: Experiment, guess: np.ndarray, population: Population | None, detail: Detail, most_work: float = np.inf
 ) -> Fit:
     """`guess` holds each signal's heads, and perhaps its latent amplitudes. Past `most_work` it raises `OutOfWork`."""
-    latents = Latents(experiment, detail.latents)
+    latents = latents_of(experiment, detail.latents)
     posterior = Posterior(forward_model(latents), population)
     forward, sharing, everyone = posterior.forward, posterior.prior.sharing, posterior.signals
     forward.most_work = most_work
@@ -237,6 +240,7 @@ def refine(
         is_outgrown &= not (is_steep and was_weighed[pending].all())
         is_coarse = is_outgrown.copy()
         tolerance, weight = tolerance_for(posterior, pending), stated[pending]
+        weight *= experiment.weight_factors(fit.predicted[pending], pending)
         is_waiting = np.zeros(len(pending), bool)
         if len(some := np.flatnonzero(~is_coarse)):
             trust = _measure_grid(fit, pending[some])
@@ -319,7 +323,8 @@ def _measure_grid(fit: Fit, rows: np.ndarray) -> np.ndarray | float:
     noise = np.maximum(experiment.noise[rows], SOLVER_LEVEL * spread)[..., None]
     trust = 1.0 if doubt is None else 1 / np.sqrt(1 + doubt / noise**2)
     errors = forward.grid_error(unknowns, rows, fit.predicted[rows]) * trust * experiment.weight[rows]
-    shares = np.sqrt(np.einsum("skm,skm->sk", errors, errors) / errors.shape[2]) / np.fmax(
+    counts = np.count_nonzero(experiment.weight[rows], axis=2).clip(1)
+    shares = np.sqrt(np.einsum("skm,skm->sk", errors, errors) / counts) / np.fmax(
         spread, fit.predicted[rows].std(axis=2)
     )
     fit.grid_error[rows] = np.nan_to_num(shares.max(axis=1), nan=1.0)

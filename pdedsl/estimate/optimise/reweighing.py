@@ -58,6 +58,8 @@ def reweigh(
             own, present = (some, channel), weight[some, channel] > 0
             found = chances(experiment.arrangement, weighted[own], predicted[own] * present, counts[own], fitted[own])
             is_suspect[own] = (np.min(list(found.values()), axis=0) < alarm) | (counts[own] <= FEW_SAMPLES)
+            # Among the samples of other runs or quantities, a channel's own are no neighbours.
+            is_suspect[own] |= bool(experiment.parts) & (counts[own] < weight.shape[2])
             is_suspect[own] |= experiment.is_tied[rows[some], channel].any(axis=1)
             is_suspect[own] &= ~is_slight[some] | (found["level"] < alarm)
     is_suspect &= counts - fitted >= _LEAST_FREEDOM
@@ -69,7 +71,9 @@ def reweigh(
         if noise := _noise_of(posterior, optimum, key, weight[k, channel], residuals[k, channel], floor):
             noises[key] = noise
     is_changed = np.isin(rows, [row for row, _ in (*noises, *posterior.noises)])
-    is_changed |= (abs(weight - posterior.weight[rows]) > weight / 2).any(axis=(1, 2))
+    is_changed |= (abs(weight - posterior.weight[rows]) > weight / (100 if experiment.data.shares else 2)).any(
+        axis=(1, 2)
+    )
     if is_changed.any():
         posterior.reweigh(rows[is_changed], weight[is_changed], noises)
     return is_changed, pattern

@@ -35,12 +35,11 @@ def maximise_evidence(objective: Objective, optimum: Optimum, rows: np.ndarray) 
             prior, part, counts, _data(objective, optimum, rows), optimum.unknowns[rows], rows
         )
     for part, block in prior.blocks:
-        is_chosen = np.full(len(rows), block.prior in ("smooth", "input"))
-        if len(
-            own := rows[
-                is_chosen := is_chosen | (block.prior == "flat" and _follows_noise(prior, optimum, rows, block))
-            ]
-        ):
+        is_chosen = (
+            _follows_noise(prior, optimum, rows, block) if block.prior == "flat" else block.prior in ("smooth", "input")
+        )
+        is_chosen = is_chosen & block.belongs_to(rows)
+        if len(own := rows[is_chosen]):
             determined[is_chosen, part] = _choose_block(
                 prior, part, block, _data(objective, optimum, own), optimum.unknowns[own], own
             )
@@ -48,8 +47,9 @@ def maximise_evidence(objective: Objective, optimum: Optimum, rows: np.ndarray) 
         objective.variance[own] = _noise_variance(objective, optimum, own)
     for part, block in prior.blocks:
         if block.channel is not None:
-            precision = np.eye(len(block)) / (objective.variance[rows, block.channel, None, None] * block.per_noise**2)
-            prior.choose(part, rows, precision, precision, np.zeros(len(rows), bool))
+            own = rows[block.belongs_to(rows)]
+            precision = np.eye(len(block)) / (objective.variance[own, block.channel, None, None] * block.per_noise**2)
+            prior.choose(part, own, precision, precision, np.zeros(len(own), bool))
     return determined
 
 

@@ -18,10 +18,13 @@ def noise_in_words(fit: Fit) -> Callable[[int], str]:
     chosen = {key: noise.words for key, noise in fit.posterior.noises.items()}
     is_solvers = (fit.rms < SOLVER_LEVEL * fit.experiment.spread) & (fit.pattern > 0)
     is_solvers |= fit.posterior.variance <= fit.posterior.least_variance
-    has_none = np.isinf(fit.misfit)
+    has_none, is_read = np.isinf(fit.misfit), fit.posterior.counts > 0
+    shares, stated = fit.experiment.data.shares, fit.experiment.stated
 
     def of_channel(row: int, channel: int) -> str:
         plain = "under the solver's error" if is_solvers[row, channel] else f"white, {deviations[row, channel]:.2g}"
+        if (share := shares.get(channels[channel])) and not is_solvers[row, channel]:
+            plain = f"proportional, {100 * share * deviations[row, channel] / stated[row, channel]:.2g}%"
         return chosen.get((row, channel), plain)
 
     def of_row(row: int) -> str:
@@ -29,7 +32,9 @@ def noise_in_words(fit: Fit) -> Callable[[int], str]:
             return ""
         if len(channels) == 1:
             return of_channel(row, 0)
-        return ". ".join(f"{name}: {of_channel(row, channel)}" for channel, name in enumerate(channels))
+        return ". ".join(
+            f"{name}: {of_channel(row, channel)}" for channel, name in enumerate(channels) if is_read[row, channel]
+        )
 
     return of_row
 
@@ -37,19 +42,21 @@ def noise_in_words(fit: Fit) -> Callable[[int], str]:
 def outlier_note(fit: Fit, row: int, channel: int, outliers: np.ndarray) -> str:
     experiment = fit.experiment
     point, data = experiment.point, experiment.data
+    axes = experiment.family.measurable[experiment.channels[channel].partition(".")[0]]
     lost = np.bincount(point[outliers], minlength=len(data.points))
     broken = np.flatnonzero((lost >= 4) & (lost >= 0.25 * np.bincount(point, minlength=len(data.points))))
     largest = outliers[abs(experiment.values - fit.predicted)[row, channel, outliers].argmax()]
 
     def place(index: int) -> str:
-        return ", ".join(f"{name} = {value:g}" for name, value in zip(data.axes, data.points[index], strict=True))
+        pairs = zip(data.axes, data.points[index], strict=True)
+        return ", ".join(f"{name} = {value:g}" for name, value in pairs if name in axes)
 
     time = data.times[:: experiment.system.direction][experiment.frame[largest]]
     when = "" if experiment.family.steady else f"t = {time:g}, "
     note = (
         f"left out {len(outliers):,} outlier{'s' * (len(outliers) > 1)}, the largest at {when}{place(point[largest])}"
     )
-    return note + "".join(f"; the sensor at {place(index)} glitches" for index in broken[:5])
+    return note.removesuffix(", ") + "".join(f"; the sensor at {place(index)} glitches" for index in broken[:5] if axes)
 
 
 def doubted_note(heads: Heads, values: np.ndarray, noise: Noise) -> str:

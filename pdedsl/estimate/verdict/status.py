@@ -99,6 +99,10 @@ def judge(fit: Fit, rows: np.ndarray | None = None) -> Verdict:
     is_coarse |= (3 * fit.grid_error[rows] > MISFIT) & (not fit.posterior.forward.has_shocks)
     is_sparse = (fit.posterior.counts[rows].sum(axis=1) < _FEW_TO_CHECK) & np.isnan(experiment.stated[rows]).all(axis=1)
     is_plain = fit.is_sound[rows] & ~(is_open | is_stuck | np.isinf(reach).any(axis=2)).any(axis=1)
+    strains = prior.stated_cost(fit.optimum.unknowns[rows], rows) * np.where(
+        heads.shared[~heads.in_function], prior.sharing.members, 1
+    )
+    is_plain &= ~(strains > _PULL**2).any(axis=1)
     is_plain &= ~(exceeds | is_coarse | is_sparse | bool(left_open) | experiment.sensor_offsets)
     for k, row in enumerate(rows.tolist()):
         verdict.status[row], verdict.notes[row], verdict.undetermined[row] = "ok", anchored.copy(), set()
@@ -116,6 +120,9 @@ def judge(fit: Fit, rows: np.ndarray | None = None) -> Verdict:
         elif exceeds[k]:
             verdict.status[row] = "approximate"
             notes.append("the residual is far larger than the stated standard deviations; the intervals follow it")
+        for name in (name for name, strain in zip(heads.constants, strains[k], strict=True) if strain > _PULL**2):
+            verdict.status[row] = "approximate" if verdict.status[row] == "ok" else verdict.status[row]
+            notes.append(f"the data pull {name} far from its prior; one of them is wrong, and the value lies between")
         if is_pulled[k] and fit.misfit[row] > SOLVER_LEVEL:
             verdict.status[row] = "misfit"
             notes.append("the data ask for a value well beyond the bound")

@@ -113,5 +113,5 @@ def _from_held(fit: Fit, rows: np.ndarray, matrix: np.ndarray, laplace: np.ndarr
             pull[:, : len(prior.heads)] += prior.population.precision @ leeway.drift.T
         shift = laplace @ pull
         shift[:, part] = np.eye(len(block)) * deviations
-        added += shift @ shift.swapaxes(1, 2)
+        added += shift @ shift.swapaxes(1, 2) * block.belongs_to(rows)[:, None, None]
     return added

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -21,12 +22,15 @@ class Input:
     is_rough: bool
 
 
-def through_samples(values: np.ndarray, coordinates: Sequence[np.ndarray]) -> Input:
-    """From (signal, *samples): cubics where the samples show a smooth curve, and lines at steps and corners."""
+def through_samples(values: np.ndarray, coordinates: Sequence[np.ndarray], holds: bool = False) -> Input:
+    """From (signal, *samples): cubics where the samples show a smooth curve, and lines at steps and corners.
+
+    One that `holds` keeps its outermost values beyond its samples.
+    """
     axes = list(enumerate(coordinates, 1))
     steps = [abs(np.diff(values, 3, axis=k)).max() for k, at in axes if len(at) > 3]
     is_rough = max(steps, default=0) > 0.5 * np.ptp(values.reshape(len(values), -1), axis=1).max()
-    if all(is_uniform(at, 1e-9) and not _corners(np.moveaxis(values, k, -1), at).any() for k, at in axes):
+    if not holds and all(is_uniform(at, 1e-9) and not _corners(np.moveaxis(values, k, -1), at).any() for k, at in axes):
         return Input(tabulate(values, coordinates), is_rough)
     knots = []
     for k, at in axes:
@@ -35,6 +39,20 @@ def through_samples(values: np.ndarray, coordinates: Sequence[np.ndarray]) -> In
         values = np.moveaxis(_control_points(np.moveaxis(values, k, -1), at), -1, k)
         knots.append(Samples.of(at))
     return Input(Spline(tuple(knots), values.reshape(len(values), -1)), is_rough)
+
+
+def in_pieces(values: np.ndarray, at: np.ndarray, corners: np.ndarray) -> Spline:
+    """From (signal, sample): a smooth spline between each two `corners`. Its weights are linear in the values."""
+    from scipy.interpolate import CubicSpline
+
+    points, edges = np.empty((len(values), 3 * len(at) - 2)), np.union1d(corners, [0, len(at) - 1])
+    points[:, ::3] = values
+    for first, last in itertools.pairwise(edges):
+        own = slice(first, last + 1)
+        slopes, thirds = CubicSpline(at[own], values[:, own], axis=1)(at[own], 1), np.diff(at[own]) / 3
+        points[:, 3 * first + 1 : 3 * last : 3] = values[:, first:last] + slopes[:, :-1] * thirds
+        points[:, 3 * first + 2 : 3 * last : 3] = values[:, first + 1 : last + 1] - slopes[:, 1:] * thirds
+    return Spline((Samples.of(at),), points)
 
 
 def _from_neighbours(values: np.ndarray, at: np.ndarray, reach: int) -> np.ndarray:

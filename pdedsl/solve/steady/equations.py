@@ -116,6 +116,23 @@ class Equations:
         """`u` with the ghosts and boundary nodes that its conditions imply."""
         return self._pad(u, self.values(inputs), None)
 
+    def recorded(self, u: np.ndarray, inputs: Inputs) -> np.ndarray:
+        """`padded`, followed by the outputs."""
+        values, arrays = self.values(inputs), self.padded(u, inputs)
+        for entry in self.scheme.outputs:
+            (term,) = evaluator((entry.term,))(values | self._tap_values(arrays, _taps((entry.term,))))
+            term = np.broadcast_to(term, u[:, 0].shape)
+            for k, (span, ghosts) in enumerate(zip(entry.spans, self.scheme.ghosts, strict=True), 1):
+                widths = [(ghosts, ghosts) if other == k else (0, 0) for other in range(term.ndim)]
+                if span != "each":
+                    term = term.sum(k, keepdims=True) if span == "all" else term.take([-(span == "last")], k)
+                elif self.grid.axes[k - 1].periodic:
+                    term = np.pad(term, widths, "wrap")
+                else:
+                    term = np.pad(term, widths, "reflect", reflect_type="odd")
+            arrays = np.concatenate([arrays, np.broadcast_to(term, arrays[:, 0].shape)[:, None]], axis=1)
+        return arrays
+
     def on_nodes(self, u: np.ndarray, inputs: Inputs) -> np.ndarray:
         inside = (slice(None), slice(None), *(slice(ghosts, -ghosts) for ghosts in self.scheme.ghosts))
         return self.padded(u, inputs)[inside]
@@ -155,12 +172,12 @@ class Equations:
             np.multiply(rate, self.share[k], out=rows[:, k], where=self.live[k])
         return rows
 
-    def _tap_values(self, padded: np.ndarray) -> dict[str, np.ndarray]:
+    def _tap_values(self, padded: np.ndarray, taps: tuple[Tap, ...] | None = None) -> dict[str, np.ndarray]:
         values = {}
-        for tap in self._taps:
+        for tap in self._taps if taps is None else taps:
             spans = zip(self.scheme.ghosts, tap.offset, self.grid.counts, strict=True)
             window = (slice(None), *(slice(ghosts + k, ghosts + k + count) for ghosts, k, count in spans))
-            values[tap.name] = padded[:, self.parts.index(tap.state)][window]
+            values[tap.name] = padded[:, self.scheme.inputs.index(tap.state)][window]
         return values
 
     def _pad(self, u: np.ndarray, values: dict[str, Any], links: _Links | None) -> np.ndarray:

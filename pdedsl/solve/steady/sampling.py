@@ -21,16 +21,17 @@ class Probe:
         )
 
     def __call__(self, u: np.ndarray, inputs: Inputs) -> np.ndarray:
-        """(signal, state, point)."""
-        padded = self.equations.padded(u, inputs).reshape(*u.shape[:2], -1)
-        values = np.zeros((*u.shape[:2], len(self.index)))
+        """(signal, recorded array, point)."""
+        padded = self.equations.recorded(u, inputs).reshape(len(u), len(self.equations.scheme.inputs), -1)
+        values = np.zeros((*padded.shape[:2], len(self.index)))
         for index, weight in zip(self.index.T, self.weight.T, strict=True):
             values += padded[..., index] * weight
         return values
 
 
 def on_lattice(equations: Equations, inputs: Inputs, u: np.ndarray, coordinates: Sequence[np.ndarray]) -> np.ndarray:
-    """(signal, state, *coordinates)."""
-    if all(np.array_equal(own, new) for own, new in zip(equations.grid.coordinates, coordinates, strict=True)):
+    """(signal, recorded array, *coordinates)."""
+    is_same = all(np.array_equal(own, new) for own, new in zip(equations.grid.coordinates, coordinates, strict=True))
+    if is_same and not equations.scheme.outputs:
         return u
-    return Probe(equations, mesh_points(coordinates))(u, inputs).reshape(*u.shape[:2], *map(len, coordinates))
+    return Probe(equations, mesh_points(coordinates))(u, inputs).reshape(len(u), -1, *map(len, coordinates))

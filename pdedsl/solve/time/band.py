@@ -2,6 +2,7 @@
 
 Many lanes are factorised side by side with no pivoting, which the dominant diagonal of an implicit step allows. A
 steady equation's rows have no such diagonal, so they are pivoted, lane by lane. A single lane goes that way too.
+What readings add outside the band is in `border`.
 """
 
 from __future__ import annotations
@@ -12,7 +13,8 @@ import numpy as np
 
 from pdedsl.codegen.jit import helper, inlined, inner_loop, unshuffled
 from pdedsl.solve.space.sparsity import Band
-from pdedsl.solve.time.block import Block, advance, copy
+from pdedsl.solve.time.block import Block, copy
+from pdedsl.solve.time.border import Border, correct, differentiate_readings, eliminate, rate_at_fixed_readings
 
 # The diagonal stays the pivot unless it is under this share of the best, which keeps the band from filling.
 _THRESHOLD = 0.01
@@ -39,9 +41,10 @@ class Linear(NamedTuple):
     is_packed: np.ndarray
     # (row): what makes rows of different units comparable, and room for one lane's vector.
     weights: np.ndarray
+    border: Border
 
 
-def workspace(size: int, lanes: int, band: Band) -> Linear:
+def workspace(size: int, lanes: int, band: Band, border: Border) -> Linear:
     rows, is_pivoted = len(band.node), not band.mass.all()
     apart = lanes * (is_pivoted or lanes == 1)
     return Linear(
@@ -55,6 +58,7 @@ def workspace(size: int, lanes: int, band: Band) -> Linear:
         np.zeros((apart * (max(band.below, band.width - band.below - 1) <= _WINDOW), 2, rows, _WINDOW)),
         np.zeros(apart, bool),
         np.zeros(rows),
+        border,
     )
 
 
@@ -76,6 +80,7 @@ def differentiate(
             for node in range(np.uint64(state * volume), np.uint64((state + 1) * volume)):
                 nudges[node * lanes + lane] = min(full, max(1e-3 * abs(u[node * lanes + lane]), least * full))
     copy(u, probe)
+    differentiate_readings(work.border, block, probe, t, above, below)
     for colour in range(len(band.column)):
         for turn in range(3):
             sign = (turn == 0) * 1.0 - (turn == 1) * 1.0
@@ -88,7 +93,7 @@ def differentiate(
                 for lane in range(lanes):
                     target[lane] = source[lane] + sign * nudge[lane]
             if turn < 2:
-                advance(block, probe, block.zeros, work.rates[turn], 1.0, t)
+                rate_at_fixed_readings(block, probe, work.rates[turn], t)
         for row in range(len(band.node)):
             place = band.column[colour, row]
             if place >= 0:
@@ -115,11 +120,21 @@ def factorise(work: Linear, block: Block) -> None:
         work.is_packed[lane] = _factorise_lane(work, block, lane) and len(work.packed) > 0
         if work.is_packed[lane]:
             _pack(band, work.upper[lane], work.lower[lane], work.packed[lane])
+    for reading in range(len(work.border.states)):
+        _solve_band(work, work.border.slopes[reading], work.border.responses[reading])
+        eliminate(work.border, band, block, reading)
 
 
 @helper
-def solve(work: Linear, rhs: np.ndarray, out: np.ndarray) -> None:
+def solve(work: Linear, block: Block, rhs: np.ndarray, out: np.ndarray) -> None:
     """For states. `out` may be `rhs`, and only its live nodes are written."""
+    _solve_band(work, rhs, out)
+    if len(work.border.states):
+        correct(work.border, work.band, block, out, len(work.border.states))
+
+
+@helper
+def _solve_band(work: Linear, rhs: np.ndarray, out: np.ndarray) -> None:
     band, lanes = work.band, work.matrix.shape[2]
     if not len(work.upper):
         for row in range(len(band.node)):

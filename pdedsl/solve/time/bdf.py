@@ -229,7 +229,7 @@ def _iterate(work: Bdf, block: Block, new: np.ndarray, step: Step, leading: floa
             gain[j] = -leading * amount[j] - work.arrays[_EARLIER, j]
         advance(block, new, gain, gain, 1.0, t)
         copy(block.zeros, change)
-        solve(work.linear, gain, change)
+        solve(work.linear, block, gain, change)
         # The amounts that balance the linear model's fluxes exactly, however far it is from the true one.
         _times_capacity(work, block, work.memory[_FACTORED] / leading, change, gain)
         add_scaled(1.0, gain, amount)
@@ -298,9 +298,9 @@ def _attempt(
         amount = work.arrays[_AMOUNT, j]
         # No shorter step would remove the amount's own rounding.
         error[j] = 0.0 if abs(amount - predicted[j]) < _ROUNDING * abs(amount) else factor * (amount - predicted[j])
-    solve(work.linear, error, predicted)
+    solve(work.linear, block, error, predicted)
     _times_capacity(work, block, work.memory[_FACTORED], predicted, error)
-    solve(work.linear, error, error)
+    solve(work.linear, block, error, error)
     for j in range(len(new) * (not converged)):
         error[j] = abs(error[j]) + 100.0 * abs(work.arrays[_CHANGE, j])
     is_due = counters[_SINCE] > order and counters[_SINCE] % 3 == (order + 1) % 3

@@ -37,6 +37,8 @@ class Block(NamedTuple):
     sums: np.ndarray
     # Raised when the caller has stopped waiting.
     abandoned: np.ndarray
+    # Room for the states and, after them, the outputs. Empty if there are none.
+    recorded: np.ndarray
 
 
 class Step(NamedTuple):

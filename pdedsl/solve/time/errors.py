@@ -37,6 +37,10 @@ def measure(block: Block, u: np.ndarray, afresh: bool, keep: bool) -> None:
             for lane in range(lanes):
                 low[lane] = values[lane] if values[lane] < low[lane] else low[lane]
                 high[lane] = values[lane] if values[lane] > high[lane] else high[lane]
+    # The readings come last, and may be in any units.
+    evolving = states
+    while evolving > 1 and not _has_any(block.live[evolving - 1]):
+        evolving -= 1
     for lane in range(lanes):
         largest = 0.0
         for state in range(states):
@@ -44,8 +48,8 @@ def measure(block: Block, u: np.ndarray, afresh: bool, keep: bool) -> None:
             if keep:
                 seen[2, state, lane], seen[3, state, lane] = low[lane], high[lane]
             block.scale[state, lane] = max(high[lane] - low[lane], FLOORS[0] * abs(high[lane]))
-            largest = max(largest, block.scale[state, lane])
-        for state in range(states):
+            largest = max(largest, block.scale[state, lane] if state < evolving else 0.0)
+        for state in range(evolving):
             block.scale[state, lane] = max(block.scale[state, lane], FLOORS[1] * largest)
 
 
@@ -57,6 +61,14 @@ def is_bounded(block: Block, lane: int) -> bool:
         if not block.scale[state, lane] < 10 * kept:
             return False
     return True
+
+
+@inlined
+def _has_any(flags: np.ndarray) -> bool:
+    node = 0
+    while node < len(flags) and not flags[node]:
+        node += 1
+    return node < len(flags)
 
 
 @inlined

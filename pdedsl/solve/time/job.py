@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pdedsl.codegen.jit import inner_loop
-from pdedsl.solve.time.block import Block, close, copy, operation
+from pdedsl.codegen.numba_source import WITH_OUTPUTS
+from pdedsl.solve.time.block import Block, call, close, copy, operation
 
 OK, BLEW_UP, STEP_LIMIT = 0, 1, 2
 # What is recorded: each signal; how the others of each group differ from its first; the sum of those changes squared.
@@ -61,6 +62,10 @@ def enter(block: Block, job: Job, signals: np.ndarray, u: np.ndarray) -> None:
 @operation
 def record(block: Block, job: Job, signals: np.ndarray, u: np.ndarray, frame: int) -> None:
     close(block, u, job.times[frame])
+    if len(block.recorded):
+        copy(u, block.recorded[: len(u)])
+        u = block.recorded
+        call(block.kernels.close, block, u, u, u, WITH_OUTPUTS, job.times[frame])
     lanes, begin, stop = len(signals), job.stops[frame], job.stops[frame + 1]
     index, weight = job.nodes[job.first[frame] :], job.weight[job.first[frame] :]
     for state in range(job.values.shape[1]):

@@ -84,7 +84,7 @@ def _attempt(
             advance(block, new, block.zeros, rate, 1.0, t + _NODES[stage] * dt)
         for j in range(len(u)):
             carried[j] = rate[j] + _TIME[stage] * drift[j] + work.mass[j] * carried[j]
-        solve(work.linear, carried, work.increments[stage])
+        solve(work.linear, block, carried, work.increments[stage])
     add_scaled(1.0, work.increments[5], new)
     copy(work.increments[5], error)
     return 1.0, 4.0

@@ -1,0 +1,47 @@
+"""Readings that a logger writes when it has none: a run of one value, such as 0 or -127, far from all others."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from pdedsl.data.observations import Observations
+from pdedsl.estimate.model.measurements import FEWEST_CLIPPED
+
+# They lie this many times farther from the next reading than those next ones do from each other.
+_APART, _NEXT = 10.0, 8
+_MOST = 0.1
+
+
+def without_dropouts(data: Observations) -> Observations:
+    """A sensor that clips comes up to its limit, and a state of rest begins or ends the record.
+
+    A dropout does neither.
+    """
+    values, notes = dict(data.values), []
+    for name, array in data.values.items():
+        for way in (-1, 1) if np.isrealobj(array) and len(data.times) > _NEXT else ():
+            extreme = way * np.fmax.reduce(way * array, axis=1, keepdims=True)
+            counts = np.count_nonzero(array == extreme, axis=1)
+            for row in np.flatnonzero((counts >= FEWEST_CLIPPED) & (counts <= _MOST * array.shape[1])):
+                if (lost := _dropped(data, way * array[row])).any():
+                    values[name] = values[name].copy() if values[name] is array else values[name]
+                    values[name][row, lost] = np.nan
+                    notes.append(
+                        f"took {lost.sum():,} readings of {name} = {extreme[row, 0]:g} as dropouts, and left them out"
+                    )
+    return replace(data, values=values, notes=(*data.notes, *notes[:4])) if notes else data
+
+
+def _dropped(data: Observations, values: np.ndarray) -> np.ndarray:
+    """Among one signal's highest readings."""
+    is_top, levels = values == np.nanmax(values), np.unique(values[~np.isnan(values)])[::-1]
+    if len(levels) <= _NEXT + 1 or levels[0] - levels[1] < _APART * (levels[1] - levels[_NEXT + 1]) / _NEXT:
+        return np.zeros(len(values), bool)
+    is_other = ~is_top & ~np.isnan(values)
+    first, last = np.full(len(data.points), len(data.times)), np.full(len(data.points), -1)
+    np.minimum.at(first, data.point[is_other], data.frame[is_other])
+    np.maximum.at(last, data.point[is_other], data.frame[is_other])
+    is_inside = (first[data.point] < data.frame) & (data.frame < last[data.point])
+    return is_top & is_inside[is_top].all()

@@ -1,0 +1,1 @@
+"""Units: reading them, inferring those that are not stated, and converting between them."""

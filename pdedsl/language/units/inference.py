@@ -1,0 +1,287 @@
+"""Finds the unit of each name and number from those that are stated, checks them, and converts where they differ.
+
+In logarithms, terms that must have the same unit are linear equations, which elimination solves. A bare number is one
+more unknown in them, so a name has a unit only where that follows whatever the numbers carry.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import NamedTuple
+
+import sympy as sp
+from lark import Token
+
+from pdedsl.errors import InputError
+from pdedsl.language.expressions import Evaluator, Leaf
+from pdedsl.language.names import name_tokens
+from pdedsl.language.source import Source
+from pdedsl.language.syntax import Statements
+from pdedsl.language.units.relations import Form, Relations, Term
+from pdedsl.language.units.spelling import Unit, measure, named, parse_unit, product, unit_of_heading, unit_text
+
+_TEMPERATURE = (("[temperature]", 1),)
+
+
+@dataclass(frozen=True)
+class Units:
+    names: Mapping[str, str] = field(default_factory=dict)
+    conversions: dict[Leaf, tuple[sp.Expr, sp.Expr]] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+
+class _Reduced(NamedTuple):
+    """A unit, times the units of some leaves that are still open."""
+
+    unit: Unit
+    open: Form
+
+    def times(self, other: _Reduced, power: Fraction | int) -> _Reduced:
+        return _Reduced(product((self.unit, 1), (other.unit, power)), product((self.open, 1), (other.open, power)))
+
+
+def read_units(evaluate: Evaluator, statements: Statements) -> Units:
+    """A text that states no unit is never converted or refused, and has only those that follow from the data's."""
+    source, scope = evaluate.source, evaluate.scope
+    stated = _stated(source, statements)
+    headings = {name: unit_of_heading(text) for name, text in source.context.units if name in scope.names}
+    of_data: dict[Leaf, Unit] = {name: unit for name, unit in headings.items() if unit is not None}
+    if not stated and not of_data:
+        return Units()
+    for name in (
+        name
+        for name in of_data
+        if name in stated and measure(of_data[name]).dimension != measure(stated[name]).dimension
+    ):
+        ours, theirs = unit_text(stated[name]), unit_text(of_data[name])
+        cause = f"the units cannot agree: `{name}` is in {ours}, but the data have it in {theirs}"
+        token = next(token for token in name_tokens(statements.of_kind("given", "lumped")) if token == name)
+        raise source.error(token, cause, "check this unit and the heading")
+    # Mistakes in the formulas are named first.
+    for definition in (definition for definition in scope.definitions.values() if not definition.parameters):
+        evaluate.defined(definition)
+    for line in (*scope.equations.values(), *statements.of_kind("condition")):
+        for side in line.children[:2]:
+            evaluate.scalar(side, normal=(evaluate.coordinates[0], 0))
+    for line in (line for line in statements.simulate if line.data == "equality" and stated):
+        own = {
+            str(other.children[0].children[0]): sp.Dummy() for other in statements.simulate if other.data != "observe"
+        }
+        evaluate.scalar(line.children[1], {name: value for name, value in own.items() if name not in scope.names})
+    inference = _Inference(evaluate, Relations(evaluate, statements, bool(stated)), of_data | stated)
+    conflicts = inference.solve()
+    if stated:
+        return inference.converting(conflicts, set(of_data))
+    is_coherent = all(term in inference.relations.pure or _is_one(gap) for _, term, gap in conflicts)
+    found = {name: inference.reduced({name: Fraction(1)}) for name in (inference.names if is_coherent else of_data)}
+    return Units({str(name): unit_text(own.unit) for name, own in found.items() if not own.open and own.unit})
+
+
+def _stated(source: Source, statements: Statements) -> dict[Leaf, Unit]:
+    stated: dict[Leaf, Unit] = {}
+    for line in (*statements.model, *statements.simulate):
+        for node in line.iter_subtrees_topdown():
+            for token in (child for child in node.children if isinstance(child, Token) and child.type == "UNIT"):
+                if (unit := parse_unit(token[1:-1])) is None:
+                    raise source.error(token, "this is not a unit", "write one as in [m^2/s] or [W/(m*K)]")
+                for name in (name for name in unit if not named(name)):
+                    raise source.error(token, f"unknown unit '{name}'", "use a symbol or a name, as in mm, min or degC")
+                stated[str(node.children[0]) if node.data == "declared" else (node.meta.line, node.meta.column)] = unit
+    return stated
+
+
+def _is_one(unit: Unit) -> bool:
+    own = measure(unit)
+    return not own.dimension and math.isclose(own.scale, 1)
+
+
+class _Inference:
+    def __init__(self, evaluate: Evaluator, relations: Relations, known: dict[Leaf, Unit]) -> None:
+        self.evaluate, self.relations, self.known, scope = evaluate, relations, known, evaluate.scope
+        self.solved = {leaf: _Reduced(unit, {}) for leaf, unit in known.items()}
+        # Their units are the common ones, in this order.
+        self.of_data = ["t", *scope.axes, *scope.equations]
+        plain = [name for name, definition in scope.definitions.items() if not definition.parameters]
+        self.names = [*self.of_data, *plain, *scope.inputs]
+
+    def reduced(self, form: Form) -> _Reduced:
+        total = _Reduced({}, {})
+        for leaf, power in form.items():
+            total = total.times(self.solved.get(leaf, _Reduced({}, {leaf: Fraction(1)})), power)
+        return total
+
+    def solve(self) -> list[tuple[Term, Term, Unit]]:
+        """Gives the pairs of terms whose units differ, and the quotient of those."""
+        pairs = [(terms[0], other) for terms in self.relations.alike for other in terms[1:]]
+        pairs += [(Term({}, term.tree), term) for term in self.relations.pure]
+        conflicts = []
+        for first, second in pairs:
+            gap = self.reduced(second.form).times(self.reduced(first.form), -1)
+            if not gap.open:
+                conflicts += [(first, second, gap.unit)] if gap.unit else []
+                continue
+            leaf = self._pivot(gap.open, {leaf for term in (first, second) for leaf, _ in term.addends})
+            value = _Reduced({}, {leaf: Fraction(1)}).times(gap, -1 / gap.open[leaf])
+            for other, own in self.solved.items():
+                if leaf in own.open:
+                    self.solved[other] = own.times(gap, -own.open[leaf] / gap.open[leaf])
+            self.solved[leaf] = value
+        return conflicts
+
+    def _pivot(self, leaves: Form, addends: set[Leaf]) -> Leaf:
+        """The leaf to solve for.
+
+        A number that is only a factor stays open for as long as it can: then it has no unit.
+        """
+
+        def rank(leaf: Leaf) -> int:
+            if isinstance(leaf, str):
+                return 1 if leaf in self.of_data else 2
+            return 3 if leaf in addends or leaf not in self.relations.numbers else 0
+
+        return max(leaves, key=rank)
+
+    def converting(self, conflicts: list[tuple[Term, Term, Unit]], in_headings: set[Leaf]) -> Units:
+        for first, second, gap in conflicts:
+            if measure(gap).dimension:
+                self._refuse(first, second)
+        units = self._chosen()
+        self._refuse_raised_celsius(units)
+        common = _CommonUnits([units[leaf] for leaf in (*self.of_data, *self.known)])
+        conversions = {leaf: (common.factor(unit), sp.S.Zero) for leaf, unit in units.items()}
+        for leaf, offset in self._offsets(units).items():
+            conversions[leaf] = (conversions[leaf][0], _exact(offset / common.scale(units[leaf])))
+        for name in self.evaluate.scope.equations:
+            conversions[f"{name}_t"] = (conversions[name][0] / conversions["t"][0], sp.S.Zero)
+        is_certain = {leaf: not self.reduced({leaf: Fraction(1)}).open for leaf in units}
+        names = {name: unit_text(units[name]) for name in self.names if is_certain[name] and units[name]}
+        notes = []
+        if self.evaluate.source.context.observed is not None:
+            lacking = [name for name in self.evaluate.coordinates if name in names and name not in in_headings]
+            notes += [f"{name} is taken to be in {names[name]}" for name in lacking]
+        for leaf, tree in self.relations.numbers.items():
+            # Only a compound unit can surprise.
+            if (
+                leaf not in self.known
+                and is_certain[leaf]
+                and len(units[leaf]) > 1
+                and units[leaf] not in self.known.values()
+            ):
+                notes.append(f"{tree.children[0]} on line {tree.meta.line} is taken to be in {unit_text(units[leaf])}")
+        return Units(names, {leaf: pair for leaf, pair in conversions.items() if pair != (1, 0)}, tuple(notes))
+
+    def _refuse(self, first: Term, second: Term) -> None:
+        source = self.evaluate.source
+        wanted, found = (self.reduced(term.form) for term in (first, second))
+        cause = f"`{source.excerpt(second.tree)}` is in {unit_text(found.unit)}"
+        if second in self.relations.pure:
+            raise source.error(second.tree, f"{cause}, but can have no unit here", "divide it by a value in that unit")
+        cause += f", but `{source.excerpt(first.tree)}` is in {unit_text(wanted.unit)}"
+        of_data = ", ".join(f"{name} in {text}" for name, text in source.context.units)
+        hint = "check the term and the stated units" + (f"; the data have {of_data}" if of_data else "")
+        raise source.error(second.tree, f"the units cannot agree: {cause}", hint)
+
+    def _chosen(self) -> dict[Leaf, Unit]:
+        """A unit for every leaf.
+
+        One that is inferred uses the first unit of each kind that the data or the text has.
+        """
+        firsts: dict[object, str] = {}
+        chosen: dict[Leaf, Unit] = {}
+
+        def register(unit: Unit) -> None:
+            for name in unit:
+                firsts.setdefault(measure({name: Fraction(1)}).dimension, name)
+
+        def in_firsts(unit: Unit) -> Unit:
+            register(unit)
+            kinds = [
+                ({firsts[measure({name: Fraction(1)}).dimension]: Fraction(1)}, power) for name, power in unit.items()
+            ]
+            return product(*kinds) if measure(unit).dimension else {}
+
+        leaves = {
+            leaf for terms in (*self.relations.alike, self.relations.pure) for term in terms for leaf in term.form
+        }
+        for name in (name for name in self.names if name in self.known and name not in self.evaluate.scope.inputs):
+            register(self.known[name])
+        for leaf in dict.fromkeys([*self.names, *self.known, *self.relations.numbers, *sorted(leaves, key=str)]):
+            unit = self.reduced({leaf: Fraction(1)}).unit
+            if leaf in self.of_data:
+                stays = unit in self.known.values()
+            else:
+                stays = any(unit == chosen[name] for name in self.of_data) or self._is_bound_of_stated(leaf)
+            stays = leaf in self.known or (stays and measure(unit).dimension != _TEMPERATURE)
+            chosen[leaf] = unit if stays else in_firsts(unit)
+            register(chosen[leaf])
+        return chosen
+
+    def _is_bound_of_stated(self, leaf: Leaf) -> bool:
+        """Whether it is set against one stated name or number alone, as a bound, a prior or a definition is."""
+        pairs = [[term.form for term in terms] for terms in self.relations.alike if len(terms) == 2]
+        return any({leaf: 1} in pair and any({other: 1} in pair for other in self.known) for pair in pairs)
+
+    def _refuse_raised_celsius(self, units: Mapping[Leaf, Unit]) -> None:
+        for term in self.relations.raised:
+            for leaf in (leaf for leaf in term.factors if measure(units.get(leaf, {})).offset):
+                cause = f"a temperature in {unit_text(units[leaf])} stands in a power or an exponential"
+                hint = "state it in K, or add its zero, as in (T + 273.15)"
+                raise self.evaluate.source.error(term.tree, cause, hint)
+
+    def _offsets(self, units: Mapping[Leaf, Unit]) -> dict[Leaf, float]:
+        """In kelvin, for a temperature that is set against one on another scale."""
+        offsets, scope = {}, self.evaluate.scope
+        for terms in self.relations.alike:
+            addends = [pair for term in terms for pair in term.addends if pair[0] in units]
+            addends = [(leaf, sign) for leaf, sign in addends if measure(units[leaf]).dimension == _TEMPERATURE]
+            zeros = {leaf: measure(units[leaf]).offset for leaf, _ in addends}
+            unbalanced = sum(sign * zeros[leaf] for leaf, sign in addends)
+            opposed = [leaf for leaf, sign in addends if sign * unbalanced < 0]
+            if not opposed or len(set(zeros.values())) < 2 or math.isclose(unbalanced, 0, abs_tol=1e-6):
+                continue
+            movable = [
+                leaf for leaf in zeros if leaf in self.known and (leaf in scope.inputs or not isinstance(leaf, str))
+            ]
+            if len(addends) != 2 or not movable:
+                scales = " and ".join(dict.fromkeys(unit_text(units[leaf]) for leaf in zeros))
+                raise self.evaluate.source.error(terms[-1].tree, f"temperatures in {scales} are mixed", "use one scale")
+            leaf = max(movable, key=lambda leaf: not isinstance(leaf, str))
+            offsets[leaf] = 2 * zeros[leaf] - sum(zeros.values())
+        return offsets
+
+
+class _CommonUnits:
+    """A coherent system in which the first of these units that are independent of each other have the size 1."""
+
+    def __init__(self, units: list[Unit]) -> None:
+        self.bases: list[tuple[str, dict[str, Fraction], float]] = []
+        for name in dict.fromkeys(name for unit in units for name in unit):
+            dimension, size = self._left({name: Fraction(1)})
+            if dimension:
+                self.bases.append((next(iter(dimension)), dimension, size))
+
+    def _left(self, unit: Unit) -> tuple[dict[str, Fraction], float]:
+        """The dimension and the size that remain of a unit when the bases are divided out."""
+        dimension, size = dict(measure(unit).dimension), measure(unit).scale
+        for pivot, own, scale in self.bases:
+            power = dimension.get(pivot, 0) / own[pivot]
+            dimension, size = product((dimension, 1), (own, -power)), size / scale ** float(power)
+        return dimension, size
+
+    def factor(self, unit: Unit) -> sp.Rational:
+        return _exact(self._left(unit)[1])
+
+    def scale(self, unit: Unit) -> float:
+        """In SI, of the common unit of this kind."""
+        return measure(unit).scale / self._left(unit)[1]
+
+
+def _exact(value: float) -> sp.Rational:
+    """Factors such as 1/3600 and 3600 must cancel."""
+    if not math.isfinite(value):
+        raise InputError("the stated units differ by too much to be converted")
+    forward, backward = f"{value:.12g}", f"{1 / value:.12g}"
+    return sp.Rational(forward) if len(forward) <= len(backward) else 1 / sp.Rational(backward)

@@ -1,0 +1,120 @@
+"""A unit as powers of named units, such as {"mm": 2, "s": -1}. Pint knows their sizes and dimensions."""
+
+from __future__ import annotations
+
+import math
+import re
+import unicodedata
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cache
+from typing import Any, TypeAlias, TypeVar
+
+Key = TypeVar("Key", bound=Hashable)
+Unit: TypeAlias = dict[str, Fraction]
+
+_LONGEST = 60
+_TOKEN = re.compile(
+    r"\s*(?:([*/.·(])|(°?[^\W\d]+|%|°|1(?!\d)|\))(?:\^|\*\*)?(\(-?\d{1,2}/[1-9]\)|-?\d{1,2}(?:\.\d+)?)?)"
+)
+
+
+def product(*factors: tuple[Mapping[Key, Fraction], Fraction | int]) -> dict[Key, Fraction]:
+    """Of units, each raised to a power."""
+    total: dict[Key, Fraction] = {}
+    for unit, power in factors:
+        for name, own in unit.items():
+            total[name] = total.get(name, Fraction(0)) + own * power
+    return {name: power for name, power in total.items() if power}
+
+
+def parse_unit(text: str) -> Unit | None:
+    """`m^2/s`, `m2 s-1`, `m²/s` or `W/(m*K)`. None if it is not spelled like a unit."""
+    text = unicodedata.normalize("NFKC", text.replace("º", "°")).replace("−", "-").strip()
+    if text in ("-", "1"):
+        return {}
+    tokens = list(_TOKEN.finditer(text[:_LONGEST]))
+    if not text or sum(len(token[0]) for token in tokens) != len(text):
+        return None
+    # Each open bracket has its unit so far, and the sign that it will enter with.
+    levels, sign = [(Unit(), 1)], 1
+    for mark, name, power in (token.groups() for token in tokens):
+        if mark == "(":
+            levels.append((Unit(), sign))
+        if mark:
+            sign = -1 if mark == "/" else 1
+            continue
+        if name == ")" and len(levels) == 1:
+            return None
+        unit, sign = levels.pop() if name == ")" else ({} if name == "1" else {name: Fraction(1)}, sign)
+        levels[-1] = (product((levels[-1][0], 1), (unit, sign * Fraction((power or "1").strip("()")))), levels[-1][1])
+        # As in W/m K, what follows a divisor with no sign between divides too.
+        sign = 1 if name == ")" else sign
+    return levels[0][0] if len(levels) == 1 and not tokens[-1][1] else None
+
+
+def unit_text(unit: Mapping[str, Fraction]) -> str:
+    def part(name: str, power: Fraction) -> str:
+        return name if power == 1 else f"{name}^{float(power):g}"
+
+    above = [part(name, power) for name, power in unit.items() if power > 0]
+    below = [part(name, -power) for name, power in unit.items() if power < 0]
+    divisor = f"/({'*'.join(below)})" if len(below) > 1 else "".join(f"/{text}" for text in below)
+    return ("*".join(above) or "1") + divisor
+
+
+@dataclass(frozen=True)
+class Measure:
+    """A value in this unit is `scale` * value + `offset` in SI."""
+
+    dimension: tuple[tuple[str, Fraction], ...]
+    scale: float = 1.0
+    offset: float = 0.0
+
+
+@cache
+def _registry() -> Any:
+    import pint
+
+    return pint.UnitRegistry()
+
+
+@cache
+def named(name: str) -> Measure | None:
+    """None for a name that pint does not know."""
+    import pint
+
+    try:
+        zero, one = (_registry().Quantity(value, name).to_base_units() for value in (0.0, 1.0))
+    except (pint.PintError, ValueError, TypeError):
+        return None
+    dimension = tuple(sorted((base, Fraction(power)) for base, power in one.dimensionality.items()))
+    scale = float(f"{one.magnitude - zero.magnitude:.12g}")
+    # A bare number is as likely to turn a share into % as to be a share, so such units are never converted unasked.
+    return Measure(dimension, scale, zero.magnitude) if dimension or scale == 1 else Measure(((name, Fraction(1)),))
+
+
+def measure(unit: Mapping[str, Fraction]) -> Measure:
+    """A name that pint does not know, such as `cells`, is a dimension of its own."""
+    parts = [(named(name) or Measure(((name, Fraction(1)),)), power) for name, power in unit.items()]
+    dimension = product(*((dict(own.dimension), power) for own, power in parts))
+    scale = math.prod(own.scale ** float(power) for own, power in parts)
+    offset = parts[0][0].offset if [power for _, power in parts] == [1] else 0.0
+    return Measure(tuple(sorted(dimension.items())), scale, offset)
+
+
+def unit_of_heading(text: str) -> Unit | None:
+    """None for what only looks like one, as in `u (raw)`."""
+    unit = parse_unit(text)
+    return unit if unit is not None and (not unit or any(map(named, unit))) else None
+
+
+def conversion(old: str, new: str) -> tuple[float, float] | None:
+    """The factor and the shift that take a value from one unit to the other; None if they are of different kinds."""
+    if old == new:
+        return 1.0, 0.0
+    first, second = (measure(parse_unit(text) or {}) for text in (old, new))
+    if first.dimension != second.dimension:
+        return None
+    return float(f"{first.scale / second.scale:.12g}"), float(f"{(first.offset - second.offset) / second.scale:.12g}")

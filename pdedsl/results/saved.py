@@ -1,0 +1,114 @@
+"""A fit as a JSON file: its result, and for each signal the unknowns with their covariance."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import astuple, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pdedsl.data.output.atomic import atomic_path
+from pdedsl.errors import InputError
+from pdedsl.estimate.model.heads import stored_knots
+from pdedsl.results.values import Result
+from pdedsl.solve.parameters import Layout
+from pdedsl.text import jsonable
+
+FORMAT, FORMAT_VERSION = "pdedsl fit", 1
+
+
+@dataclass(frozen=True)
+class SavedSignal:
+    """`values` are laid out by `layout`, and NaN where they are undetermined."""
+
+    label: str
+    status: str
+    layout: Layout
+    values: np.ndarray
+    # Scaled so that one deviation is half of a 95% interval.
+    covariance: np.ndarray
+    # (value, side): the ends of each constant's interval.
+    intervals: np.ndarray
+    # The given constants of its experiment.
+    given: Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class SavedFit:
+    signals: tuple[SavedSignal, ...]
+    # The arguments of each unknown, the values that were set, and the units.
+    arguments: Mapping[str, tuple[str, ...]]
+    fixed: Mapping[str, float]
+    units: Mapping[str, str]
+
+    @classmethod
+    def from_json(cls, record: Mapping[str, Any]) -> SavedFit:
+        signals = []
+        for signal, own in zip(record["signals"], record["posteriors"], strict=True):
+            layout = Layout(stored_knots(own["knots"]))
+            values, covariance = (np.array(own[key], float) for key in ("values", "covariance"))
+            intervals = np.full((layout.size, 2), np.nan)
+            for name in (name for name, knots in layout.knots.items() if not knots):
+                low, high = signal["coefficients"][name]["interval"] or (np.nan, np.nan)
+                intervals[layout.slices[name]] = -np.inf if low is None else low, np.inf if high is None else high
+            arrays = (values.reshape(layout.size), covariance.reshape(layout.size, layout.size), intervals)
+            given = {str(name): float(value) for name, value in own["given"].items()}
+            signals.append(SavedSignal(str(signal.get("label", "")), str(signal["status"]), layout, *arrays, given))
+        if not signals:
+            raise ValueError("it holds no signal")
+        arguments = {name: tuple(own) for name, own in record["arguments"].items()}
+        fixed = {name: float(value) for name, value in record["set"].items()}
+        return cls(tuple(signals), arguments, fixed, {name: str(unit) for name, unit in record["units"].items()})
+
+
+def fit_record(result: Result) -> dict[str, Any]:
+    if result.fits is None:
+        raise InputError("only the result of `fit` holds what a simulation needs")
+    family, data, posteriors = result.fits.experiment.family, result.fits.experiment.data, []
+    for number, (signal, (fit, row, *_)) in enumerate(zip(result.signals, result.fits.answers, strict=True)):
+        heads, verdict = fit.experiment.heads, result.fits.verdicts[fit]
+        values = fit.optimum.unknowns[row, : len(heads)].copy()
+        for name, part in heads.layout.slices.items():
+            if np.isnan(signal.coefficients[name].value).any() or signal.alternatives:
+                values[part] = np.nan
+        posteriors.append(
+            {
+                "knots": {name: list(map(astuple, knots)) for name, knots in heads.layout.knots.items()},
+                "values": values,
+                "covariance": verdict.quantile[row] ** 2 * verdict.covariance[row, : len(heads), : len(heads)],
+                "given": {name: given.values[number] for name, given in data.given.items() if given.ndim == 1},
+            }
+        )
+    header = {"format": FORMAT, "format_version": FORMAT_VERSION, "family": family.source.text}
+    arguments = {unknown.name: unknown.arguments for unknown in family.unknowns}
+    known = {"arguments": arguments, "set": dict(family.source.context.fixed), "units": family.units}
+    return jsonable(header | known | result.to_json() | {"posteriors": posteriors})
+
+
+def save_fit(result: Result, path: str | os.PathLike[str]) -> None:
+    with atomic_path(path) as draft:
+        draft.write_text(json.dumps(fit_record(result), allow_nan=False), encoding="utf-8")
+
+
+def load_fit(fit: Result | str | os.PathLike[str]) -> SavedFit:
+    if isinstance(fit, Result):
+        return SavedFit.from_json(fit_record(fit))
+    try:
+        record = json.loads(Path(fit).read_text(encoding="utf-8"))
+        if not isinstance(record, dict) or record.get("format") != FORMAT:
+            raise InputError(f"{fit}: this is not a saved fit; `pdedsl fit ... --save fit.json` writes one")
+        if record["format_version"] > FORMAT_VERSION:
+            versions = f"format version {record['format_version']}, but this pdedsl reads up to {FORMAT_VERSION}"
+            raise InputError(f"{fit}: the fit is newer: it has {versions}; upgrade pdedsl")
+        return SavedFit.from_json(record)
+    except InputError:
+        raise
+    except OSError as problem:
+        raise InputError(f"{fit}: {problem.strerror}") from None
+    except (ValueError, KeyError, TypeError, AttributeError) as problem:
+        cause = f"it lacks {problem}" if isinstance(problem, KeyError) else problem
+        raise InputError(f"{fit}: the saved fit is damaged: {cause}") from None
