@@ -117,7 +117,7 @@ def test_the_first_stored_format_still_opens():
         ("family.pde", lambda data: data.replace(b"a*u_xx", b"2*a*u_xx"), "damaged"),
         ("model.json", lambda data: data[:50], "damaged"),
         ("model.json", lambda data: b"[]", "damaged"),
-        ("model.json", lambda data: json.dumps(json.loads(data) | {"format_version": 2}).encode(), "upgrade"),
+        ("model.json", lambda data: json.dumps(json.loads(data) | {"format_version": 99}).encode(), "upgrade"),
     ],
 )
 def test_a_damaged_or_newer_model_is_refused(tmp_path, name, change, message):

@@ -21,6 +21,7 @@ from pdedsl.report.tables import TABLE_SUFFIXES
 from pdedsl.results.values import Result
 
 if TYPE_CHECKING:
+    import xarray as xr
     from matplotlib.figure import Figure
 
 OptionalPath = str | os.PathLike[str] | None
@@ -64,8 +65,17 @@ def default_until(family: Family, times: np.ndarray, known: Collection[str] = ()
 def write_forecast(result: Result, output: OptionalPath) -> None:
     if output is not None and result.usable:
         with bar("forecasting", None):
-            write(result.forecast, output)
+            write(_for_file(result, output), output)
     conclude(result, output)
+
+
+def _for_file(result: Result, output: str | os.PathLike[str]) -> xr.Dataset:
+    """A table has the rows that the data have, and so no profile where they have no places."""
+    if result.fits is None or Path(output).suffix.lower() not in (".csv", ".tsv"):
+        return result.forecast
+    family, data = result.fits.experiment.family, result.fits.experiment.data
+    placed = {axis for name in data.values for axis in family.measurable[name]}
+    return result.forecast.drop_dims([axis for axis in family.axis_names if axis not in placed], errors="ignore")
 
 
 def conclude(result: Result, output: OptionalPath) -> None:

@@ -10,7 +10,7 @@ from pdedsl.codegen.heads_source import heads_source
 from pdedsl.codegen.solver_source import solver_source
 from pdedsl.codegen.torch_source import torch_source
 from pdedsl.errors import InputError
-from pdedsl.language.complete import complete
+from pdedsl.language.complete import complete, in_context
 from pdedsl.language.describe import assumptions
 from pdedsl.language.load import FamilyLike, load_family
 from pdedsl.lowering.scheme import discretise
@@ -36,6 +36,8 @@ def show(family: FamilyLike, part: str) -> str:
         return heads_source(completed.unknowns, knots)
     if any(axis.is_unbounded for axis in completed.axes):
         raise InputError("generated code works on an even grid, so it needs finite ends in place of `inf`")
+    if meant := [name for name in completed.measurable if name in completed.unused and part == "residual"]:
+        completed = complete(in_context(load_family(family), observed=tuple(meant)))
     scheme = discretise(lower(completed), rough=frozenset(given.name for given in completed.givens if completed.steady))
     return torch_source(scheme) if part == "residual" else solver_source(scheme)
 

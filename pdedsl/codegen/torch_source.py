@@ -14,6 +14,7 @@ from pdedsl.language.calculus import TIME, Apply
 from pdedsl.lowering.closures import Closure
 from pdedsl.lowering.scheme import Scheme
 from pdedsl.lowering.stencils import Local, Tap
+from pdedsl.lowering.sums import Sum
 
 _HEADER = '''"""Torch kernels printed by pdedsl.
 
@@ -80,6 +81,9 @@ class _Writer:
         self.axes = range(len(scheme.ghosts))
         self.coordinates = [axis.symbol for axis in self.system.axes]
         self.variables = [identifier("u", name) for name in self.system.parts]
+        self.states = self.system.parts[: len(self.system.parts) - len(scheme.readings)]
+        self.padded = "".join(f"{variable}, " for variable in self.variables).strip()
+        self.fields = "with_readings(fields, t, coefficients)" if scheme.readings else "fields"
 
     def leaf(self, node: sp.Expr, printer: Printer) -> str:
         if isinstance(node, Apply):
@@ -98,39 +102,71 @@ class _Writer:
     def write(self) -> str:
         system, printer = self.system, Printer("torch", self.inner_leaf)
         axes = [(*axis.ends, int(not axis.centred and not axis.periodic)) for axis in system.axes]
-        lines = [
-            _HEADER.format(states=system.parts, axes=axes, centred=[axis.centred for axis in system.axes]).rstrip()
-        ]
+        lines = [_HEADER.format(states=self.states, axes=axes, centred=[axis.centred for axis in system.axes]).rstrip()]
         lines += [f"STEADY = {tuple(state.name for state in system.states if state.algebraic)!a}", "", ""]
-        names, every = ", ".join(self.variables) + "," * (len(self.variables) == 1), self.scheme.ghosts
+        names, every = self.padded, self.scheme.ghosts
         inner = ", ".join(f"{ghosts}:-{ghosts}" for ghosts in every)
         pad = [f"{variable} = fields[{name!a}]" for variable, name in zip(self.variables, system.parts, strict=True)]
         pad += [line for axis in self.axes for line in self.pad(axis)]
-        rates = [f"rate{k}" for k in range(len(self.variables))]
+        rates = [f"rate{k}" for k in range(len(self.states))]
         # Small factors are multiplied with each other before they meet the large tensors.
         hoisted: dict[sp.Expr, Local] = {}
-        values = [hoist(rate, hoisted) for rate in self.scheme.rates]
-        body = [f"{names} = pad(fields, t, coefficients)"]
+        values = [hoist(rate, hoisted) for rate in self.scheme.rates[: len(rates)]]
+        body = [f"{names} = pad({self.fields}, t, coefficients)"]
         body += printer.assign([symbol.name for symbol in hoisted.values()], list(hoisted)) + printer.assign(
             rates, values
         )
-        for k, (name, value) in enumerate(zip(system.parts, self.scheme.rates, strict=True)):
+        for k, (name, value) in enumerate(zip(self.states, self.scheme.rates, strict=False)):
             body += [f"rate{k} = rate{k} + torch.zeros_like(example)"] * (not value.has(Tap))
             for closure in (closure for closure in self.scheme.closures if name in closure.pinned):
                 end = f"torch.full((1,), {f'n{closure.axis} - 1' if closure.side else 0}, device=example.device)"
                 body.append(f"rate{k} = rate{k}.index_fill({closure.axis - len(every)}, {end}, 0.0)")
         body.append(
-            f"return {{{', '.join(f'{name!a}: {rate}' for name, rate in zip(system.parts, rates, strict=True))}}}"
+            f"return {{{', '.join(f'{name!a}: {rate}' for name, rate in zip(self.states, rates, strict=True))}}}"
         )
         lines += self.function(
             "pad", "Each state with the ghost nodes that its boundary conditions imply.", [*pad, f"return {names}"]
         )
         lines += self.function("rhs", "Each state's rate of change; 0 at a node that a boundary condition sets.", body)
-        nodes = (
-            f"return {{name: u[..., {inner}] for name, u in zip(STATES, pad(fields, t, coefficients), strict=True)}}"
-        )
+        nodes = f"return {{name: u[..., {inner}] for name, u in zip(STATES, pad({self.fields}, t, coefficients))}}"
         lines += self.function("on_nodes", "The fields, with the nodes on the boundary set by its conditions.", [nodes])
-        return "\n".join(lines[:-1]) + _FOOTER
+        return "\n".join((lines + self.readings() + self.measure())[:-1]) + _FOOTER
+
+    def readings(self) -> list[str]:
+        if not (readings := self.scheme.readings):
+            return []
+        body = [f"fields = fields | dict.fromkeys({[entry.name for entry in readings]!a}, torch.zeros_like(example))"]
+        body += ["# A condition may need a reading, and another reading that condition's ghosts.", "for _ in range(2):"]
+        for entry in readings:
+            steps = [f"{self.padded} = pad(fields, t, coefficients)", *self.total(entry)]
+            body += indent([*steps, f"fields[{entry.name!a}] = term.expand_as(example)"])
+        return self.function(
+            "with_readings", "With each value at a place, and each integral.", [*body, "return fields"]
+        )
+
+    def measure(self) -> list[str]:
+        if not self.scheme.outputs:
+            return []
+        body = [f"{self.padded} = pad({self.fields}, t, coefficients)", "found = {}"]
+        for entry in self.scheme.outputs:
+            body += [*self.total(entry), f"found[{entry.name!a}] = term"]
+            body.append(f"{identifier('u', entry.name)} = {self.with_ghosts('term.expand_as(example)')}")
+        purpose = "The measured definitions, with a length of 1 along each axis that they do not vary along."
+        return self.function("measure", purpose, [*body, "return found"])
+
+    def with_ghosts(self, value: str) -> str:
+        return f"torch.nn.functional.pad({value}, {[g for g in reversed(self.scheme.ghosts) for _ in range(2)]})"
+
+    def total(self, entry: Sum) -> list[str]:
+        lines = [*Printer("torch", self.inner_leaf).assign(["term"], [entry.term]), "term = term + 0 * example"]
+        for dim, span in enumerate(entry.spans, -len(self.axes)):
+            taken = {
+                "all": f"sum({dim}, keepdim=True)",
+                "first": f"narrow({dim}, 0, 1)",
+                "last": f"narrow({dim}, -1, 1)",
+            }
+            lines += [f"term = term.{taken[span]}"] if span in taken else []
+        return lines
 
     def function(self, name: str, purpose: str, body: list[str]) -> list[str]:
         """Adds the lines that define what the body uses."""

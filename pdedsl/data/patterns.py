@@ -41,10 +41,6 @@ def matches(pattern: str) -> list[Match]:
     return found
 
 
-def with_parts(pattern: str, parts: Mapping[str, str]) -> str:
-    return _BRACES.sub(lambda match: parts.get(match[1], match[0]), pattern)
-
-
 def paths_in(data: object) -> list[object]:
     """Every input that an output must not replace."""
     found = list[object]()

@@ -20,7 +20,7 @@ from pdedsl.data.joining import with_runs
 from pdedsl.data.names import extra_axes
 from pdedsl.data.observations import Observations, Schema
 from pdedsl.data.options import ReadOptions
-from pdedsl.data.patterns import matches, with_parts
+from pdedsl.data.patterns import matches
 from pdedsl.data.samples import proportional_level
 from pdedsl.data.summary import summarised
 from pdedsl.data.tables.cells import to_number
@@ -56,7 +56,7 @@ def _files(source: object, number: int, schema: Schema) -> list[File]:
         return [File(source, f"data[{number}]", (number,), str(number))]
     pattern, files = os.fspath(source), []
     coordinates = {"t", *schema.axes, *extra_axes(schema)}
-    for match in matches(pattern):
+    for match in (found := matches(pattern)):
         known = {name: text for name, text in match.parts.items() if name in (*coordinates, *schema.givens)}
         values = {name: to_number(text, "point") or to_number(text, "comma") for name, text in known.items()}
         for name in (
@@ -64,7 +64,8 @@ def _files(source: object, number: int, schema: Schema) -> list[File]:
         ):
             raise InputError(f"{match.path}: {known[name]!r} stands for {{{name}}} in {pattern}, but is not a number")
         others = {name: text for name, text in match.parts.items() if name not in coordinates}
-        label = match.parts.get("signal") or str(Path(with_parts(pattern, others)).with_suffix(""))
+        name = match.path if others or len(found) == 1 else pattern
+        label = match.parts.get("signal") or str(Path(name).with_suffix(""))
         files.append(File(Path(match.path), match.path, (number, *others.values()), label, values))  # type: ignore[arg-type]
     return files
 

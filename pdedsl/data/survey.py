@@ -33,6 +33,8 @@ def survey(source: Source, options: ReadOptions) -> Schema:
         columns = _columns(source)
         placed = [link.name for link in options.links() if link.name in _AXES] or columns[0]
         fields = list(mapped) or columns[1] or ["u"]
+        if columns[1] and not placed and not any(link.position for link in options.links()):
+            return Schema(tuple(fields), ("x",), partial=dict.fromkeys(fields, ()))
         return Schema(tuple(fields), tuple(dict.fromkeys(placed)) or ("x",), open_axes=not placed)
     numeric = {name: stored for name, stored in arrays.items() if stored.values.dtype.kind in "fciub"}
     largest = max((stored.values.size for stored in numeric.values()), default=0)
@@ -93,7 +95,10 @@ def _columns(source: Source) -> tuple[list[str], list[str]]:
     names = [without_unit(name.strip()) for name in names]
     axes = [name for name in _AXES if name in names] or (names[2:3] if names[:2] == ["signal", "t"] else [])
     others = [name for name in names if name not in (*axes, *_NOT_FIELDS) and not TIME_WORD.match(name)]
-    return axes, [*others[:1], *_bands(others[:1], names)] if axes else []
+    fields = [*others[:1], *_bands(others[:1], names)]
+    # Without an axis, further columns may be sensors. One alone beside the time is a record that has no place.
+    is_record = len(others) < len(names) and all(name in fields or name.endswith("_estimate") for name in others)
+    return axes, fields if axes or (is_record and not any(map(str.isdigit, "".join(fields)))) else []
 
 
 def _bands(fields: list[str], names: Collection[str]) -> list[str]:

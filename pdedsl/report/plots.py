@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from pdedsl.data.observations import Observations
 from pdedsl.data.output.atomic import atomic_path
 from pdedsl.data.survey import BAND_ENDS
-from pdedsl.report.figures import as_real, draw_samples, panels, value_range
+from pdedsl.report.figures import as_real, draw_samples, labelled, panels, value_range
 
 _MOST_ANIMATED = 60
 
@@ -26,11 +26,11 @@ def data_figure(data: Observations, signal: int) -> Figure:
         own, limits = axes[row * columns : (row + 1) * columns], value_range(data.values[name][signal])
         if is_lone:
             place = ", ".join(f"{axis} = {at:g}" for axis, at in zip(data.axes, data.points[0], strict=True))
-            _draw_curve(own[0], data.times[data.frame], data, name, signal, place)
-            own[0].set(xlabel="t", title=name)
+            _draw_curve(own[0], data.times[data.frame], data, name, signal, place or name)
+            own[0].set(xlabel=labelled("t", data.units), title=labelled(name, data.units))
             continue
         if len(data.axes) == 1 and columns == 2:
-            draw_samples(own[0], data, data.values[name][signal], name, limits)
+            draw_samples(own[0], data, data.values[name][signal], labelled(name, data.units), limits, data.units)
         for k, frame in enumerate(frames):
             _draw_frame(own[-1 if len(data.axes) == 1 else k], data, name, signal, frame, limits)
     if data.signals > 1:
@@ -61,7 +61,11 @@ def _draw_frame(
         return
     _draw_curve(axes, one.points[one.point, 0], one, name, 0, label or name)
     margin = 0.05 * (limits[1] - limits[0]) or 1.0
-    axes.set(xlabel=data.axes[0], title=name, ylim=(limits[0] - margin, limits[1] + margin))
+    axes.set(
+        xlabel=labelled(data.axes[0], data.units),
+        title=labelled(name, data.units),
+        ylim=(limits[0] - margin, limits[1] + margin),
+    )
 
 
 def save_animation(data: Observations, signal: int, path: str | os.PathLike[str]) -> None:

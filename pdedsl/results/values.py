@@ -6,7 +6,7 @@ import heapq
 import json
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -127,8 +127,10 @@ class Correlation:
     def to_json(self) -> dict[str, Any]:
         return jsonable({"names": self.names, "matrix": self.matrix})
 
-    def strongest(self, least: float) -> str:
+    def strongest(self, least: float, shared: Collection[str] = (), among_shared: bool = False) -> str:
+        """Of the pairs in which both are `shared`, or of all other pairs."""
         pairs = [(i, j) for i in range(len(self.names)) for j in range(i) if abs(self.matrix[i, j]) >= least]
+        pairs = [pair for pair in pairs if all(self.names[k] in shared for k in pair) == among_shared]
         pairs.sort(key=lambda pair: -abs(self.matrix[pair]))
         return "; ".join(f"{self.names[j]} and {self.names[i]}: {self.matrix[i, j]:.3f}" for i, j in pairs[:4])
 
@@ -258,6 +260,8 @@ class Result(Tabular):
         statuses = [signal.status for signal in self.signals]
         if shared := self.shared_values():
             rows += [("shared", ""), *_value_rows(shared)]
+            if strong := self.signals[0].correlation.strongest(_STRONG, shared, among_shared=True):
+                rows.append(("  correlation", strong))
         # Of many signals, those that need a look come first.
         for number in sorted(heapq.nsmallest(most, range(len(statuses)), key=lambda k: statuses[k] == "ok")):
             signal = self.signals[number]
@@ -266,7 +270,7 @@ class Result(Tabular):
             rows.append((f"signal {number}{label}", signal.status + misfit))
             entries = {**signal.coefficients, **signal.derived}
             rows += _value_rows({name: entry for name, entry in entries.items() if name not in shared})
-            if (strong := signal.correlation.strongest(_STRONG)) and ("  correlation", strong) not in rows:
+            if strong := signal.correlation.strongest(_STRONG, shared):
                 rows.append(("  correlation", strong))
             rows += [("  noise", signal.noise)] * bool(signal.noise)
             rows += [("  note", note) for note in signal.notes]

@@ -29,7 +29,7 @@ from pdedsl.solve.space.grading import Gradings
 from pdedsl.solve.space.grid import Grid
 from pdedsl.solve.stiffness import Frozen, crossing_rates, evaluated
 from pdedsl.solve.survey import UNSURVEYED, Survey
-from pdedsl.solve.time.events import Calendar
+from pdedsl.solve.time.events import Calendar, frames_per_step
 
 SCHEMES = (*get_args(Stepper), "upwind")
 # By number of axes: where refinement of an undeclared grid ends.
@@ -119,7 +119,7 @@ class Chooser:
             upwind = self._carries
         else:
             upwind = scheme == "upwind" or (
-                scheme != "exponential" and frozen.peclet(self._finest(grid, is_final)) > RESOLVED
+                scheme != "exponential" and frozen.peclet(self._finest(grid, is_final)) > RESOLVED and self._carries
             )
         # On a declared grid the scheme is part of the model, so it must not depend on which signals are in the batch.
         is_spectral = not (scheme or fallback or grid.graded or self._has_balance) and spectral_form(self.system)
@@ -328,8 +328,9 @@ class Chooser:
         ):
             return "explicit"
         radius = float(np.hypot(damping, frequency).max()) * resolution.accuracy**0.5 / 1.4
+        landings = max(frames / frames_per_step(self.system) ** 0.5, horizon / resolution.step)
         frames = max(frames, int(horizon / resolution.step))
-        steps = frames + (2 + frozen.growth() * horizon / 8) * resolution.tolerance**-0.25
+        steps = landings + (2 + frozen.growth() * horizon / 8) * resolution.tolerance**-0.25
         if resolution.upwind:
             # A front takes some steps to cross each cell, whatever the stepper.
             steps += min(frequency.max() * horizon, 2 * max(grid.counts))
@@ -340,7 +341,7 @@ class Chooser:
         states = len(self.system.parts)
         band = states * (reach + 0.5) * grid.size / max(grid.counts) * (1 + any(axis.periodic for axis in grid.axes))
         costs: dict[Stepper, float] = {
-            "explicit": 15 * max(steps / 2, frames, radius * horizon / 3),
+            "explicit": 15 * max((steps + frames - landings) / 2, frames, radius * horizon / 3),
             "implicit": steps * (40 + 3 * states * (2 * reach + 1) ** len(grid.axes) + 20 * band + band**2),
         }
         if self._has_profile_readings:

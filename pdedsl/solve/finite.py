@@ -35,7 +35,7 @@ from pdedsl.solve.stiffness import Frozen
 from pdedsl.solve.time import band, bdf, border, chebyshev, rosenbrock, runge_kutta
 from pdedsl.solve.time.block import Block
 from pdedsl.solve.time.euler_steps import march_stably
-from pdedsl.solve.time.events import Calendar
+from pdedsl.solve.time.events import Calendar, frames_per_step
 from pdedsl.solve.time.job import CHANGES, OK, VALUES, Job
 from pdedsl.solve.time.march import Control, evaluate_rates, march_adaptive, march_euler
 
@@ -269,6 +269,7 @@ class FiniteSolver:
             magnify,
             is_timed,
             damped_steps,
+            frames_per_step(self.system) if resolution.stepper == "implicit" else 1,
         )
         if on_device := self._on_device(signals, group, 30 * len(job.times)):
             for block, part in on_device:

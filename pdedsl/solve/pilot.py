@@ -31,14 +31,14 @@ _SNAPSHOTS = {1: 16, 2: 8, 3: 4}
 
 @dataclass(frozen=True)
 class Pilot(Chooser):
-    def spots(self, parameters: np.ndarray, times: np.ndarray) -> dict[Spots, np.ndarray]:
+    def spots(self, parameters: np.ndarray, times: np.ndarray, layer: float = 0.0) -> dict[Spots, np.ndarray]:
         formulas = (*self.system.formulas, *self.start_formulas)
-        return find_spots(formulas, self.system.axes, self.layout, parameters, times)
+        return find_spots(formulas, self.system.axes, self.layout, parameters, times, layer)
 
     def outline(self, parameters: np.ndarray, sampling: Sampling, with_layers: bool = False) -> Survey:
         """From the formulas of the first signal alone.
 
-        `with_layers` expects a thin one at each end that holds a condition.
+        `with_layers` expects a thin one at each jump, and at each end that holds a condition.
         """
         if self.grid_is_declared:
             return Survey()
@@ -47,6 +47,7 @@ class Pilot(Chooser):
             # A layer grows with the root of the time.
             (axis,), since = self.system.axes, sampling.times[1:] - sampling.times[0]
             length = (axis.ends[1] - axis.ends[0]) * (since[0] / since[-1]) ** 0.5 / 10
+            (spots,) = self.spots(parameters[:1], sampling.times, length)
             ends = {axis.end(c.side) for c in self.system.conditions if c.kind in ("stated", "measured")}
             spots = ((*spots[0], *(Spot(end, length) for end in sorted(ends) if np.isfinite(end))),)
         return Survey(spots, self._adaptation(spots, sampling).from_formulas())

@@ -157,7 +157,8 @@ def _hdf5(path: Path, pick: Pick | None = None, matlab: bool = False) -> dict[st
         if values.dtype.names == ("real", "imag"):
             values = values["real"] + 1j * values["imag"]
         if not matlab:
-            arrays[name] = Stored(values, dims)
+            unit = node.attrs.get("units", "")
+            arrays[name] = Stored(values, dims, unit.decode(errors="replace") if isinstance(unit, bytes) else str(unit))
         elif node.attrs.get("MATLAB_class") not in (b"char", "char") and not node.attrs.get("MATLAB_empty"):
             arrays[name] = Stored(values.T)  # MATLAB stores columns first
 

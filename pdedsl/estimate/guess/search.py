@@ -23,6 +23,8 @@ from pdedsl.estimate.optimise.refinement import forward_model
 _NOISE = (3e-3, 0.05)
 # The best trials often share one plateau, so some descents begin further down the list.
 _FIRST_RANKS, _LATER_RANKS = [0, 1, 4], [2, 9, 14, 21, 30]
+# So many trials near the natural sizes come first, and mostly suffice.
+_FEW_TRIALS = 16
 _ITERATIONS = 30
 _MOST_SHARING, _MOST_RIVALS = 4, 2
 
@@ -68,13 +70,21 @@ def search(experiment: Experiment, population: Population | None, hints: np.ndar
     if any(unknown.guess is not None for unknown in heads.unknowns):
         searcher.descend([(group, searcher.first[rows]) for group, rows in enumerate(searcher.groups)], heads)
     # People mostly write constants so that they are positive, and a descent that changes a sign often strays.
-    for bounds in dict.fromkeys([_as_positive(heads).unknowns, heads.unknowns]):
+    positive = _as_positive(heads)
+    if not thorough and hints is None:
+        trials = spread_of_values(positive, count, decades)[:_FEW_TRIALS]
+        ranked = {group: searcher.ranked(group, trials) for group in pending.tolist()}
+        searcher.descend([(group, ranked[group][rank]) for group in ranked for rank in _FIRST_RANKS], positive)
+        searcher.cross_zero(pending.tolist(), positive)
+        pending = pending[[not searcher.is_settled(group, True) for group in pending.tolist()]]
+    for bounds in dict.fromkeys([positive.unknowns, heads.unknowns]) if len(pending) else ():
         within = replace(heads, unknowns=bounds)
         trials = spread_of_values(within, count, decades)
         trials = trials if hints is None else np.vstack([trials, hints.clip(within.lower, within.upper)])
         ranked = {group: searcher.ranked(group, trials) for group in pending.tolist()}
         for ranks in waves:
             searcher.descend([(group, ranked[group][rank]) for group in pending.tolist() for rank in ranks], within)
+            searcher.cross_zero(pending.tolist(), within)
             pending = pending[[not searcher.is_settled(group, ranks is _FIRST_RANKS) for group in pending.tolist()]]
         if not len(pending := pending[[not searcher.is_settled(group, False) for group in pending.tolist()]]):
             break
@@ -99,7 +109,9 @@ def spread_of_values(heads: Heads, count: int, decades: float) -> np.ndarray:
     values = np.where(negative, np.minimum(heads.upper, 0) - size, np.maximum(heads.lower, 0) + size)
     with np.errstate(invalid="ignore"):
         evenly = heads.lower + where * (heads.upper - heads.lower)
-    values = np.where((values < heads.lower) | (values > heads.upper), np.nan_to_num(evenly), values)
+    # A share between 0 and 1 is as likely a half as it is of its natural size.
+    is_even = (heads.lower >= 0) & np.isfinite(evenly) & (sign < 0.5)
+    values = np.where(is_even | (values < heads.lower) | (values > heads.upper), np.nan_to_num(evenly), values)
     return np.vstack([heads.typical, values[1:].clip(heads.lower, heads.upper)])
 
 
@@ -133,7 +145,7 @@ class _Searcher:
         starts = np.tile(self.first[self.groups[group]], (len(trials), 1, 1))
         starts[:, :, : len(self.heads)] = trials[:, None]
         misfits = []
-        for some in np.array_split(starts, len(trials) // 32):
+        for some in np.array_split(starts, max(1, len(trials) // 32)):
             rows = np.tile(self.groups[group], len(some))
             misfits.append(self._misfits(self.posterior.squares(some.reshape(len(rows), -1), rows), rows))
         # Where the data cannot tell, the natural sizes come first.
@@ -161,10 +173,28 @@ class _Searcher:
         for descents in self.found:
             descents.sort(key=lambda descent: descent.misfit)
 
+    def cross_zero(self, groups: list[int], within: Heads) -> None:
+        """The best descents go on if they were kept positive and have come down to 0, as a negative offset does."""
+        is_barred, count = within.lower > self.heads.lower, len(within)
+        starts = [
+            (group, descent.unknowns)
+            for group in groups
+            for descent in self.found[group][:2]
+            if (is_barred & (descent.unknowns[:, :count] < descent.errors[:, :count]).any(axis=0)).any()
+        ]
+        self.descend(starts, self.heads)
+
     def is_settled(self, group: int, twice: bool) -> bool:
-        """A minimum that leaves only noise will not be bettered. At first it must also have been found `twice`."""
+        """A minimum that leaves only noise and the rough grid's error will not be bettered.
+
+        At first it must also have been found `twice`.
+        """
         rows, (best, second, *_) = self.groups[group], self.found[group]
-        noise = self._misfits(1.3**2 * self.posterior.variance[rows] * self.posterior.counts[rows], rows)[0]
+        posterior, squares = self.posterior, self.posterior.variance[rows] * self.posterior.counts[rows]
+        if np.isfinite(best.misfit) and second.misfit < best.misfit + 1 and not self._differ(best, second):
+            error = posterior.forward.grid_error(best.unknowns, rows, posterior.predictions(best.unknowns, rows))
+            squares = squares + np.nan_to_num(posterior.squares_of(error, rows))
+        noise = self._misfits(1.3**2 * squares, rows)[0]
         return bool(best.misfit < noise and (not twice or (second.misfit < noise and not self._differ(best, second))))
 
     def _differ(self, best: _Descent, other: _Descent) -> bool:

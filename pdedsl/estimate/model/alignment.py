@@ -118,7 +118,10 @@ def in_context_of(family: Family, data: Observations) -> tuple[Family, Observati
     )
     units = dict(context.units) | {name: unit for name, unit in data.units.items() if name not in settled}
     family = in_context(family, observed=tuple(observed), units=tuple(units.items()))
-    return family, in_units(data, family.units)
+    read = [*([] if family.steady else ["t"]), *(axis for axis in data.axes if _has_places(family, data, axis))]
+    lacking = [name for name in (*read, *data.values, *data.given) if name in family.units and name not in data.units]
+    notes = [f"{name} is taken to be in {family.units[name]}" for name in lacking]
+    return family, replace(data := in_units(data, family.units), notes=tuple(dict.fromkeys((*data.notes, *notes))))
 
 
 def _has_places(family: Family, data: Observations, axis: str) -> bool:

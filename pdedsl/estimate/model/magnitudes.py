@@ -12,10 +12,14 @@ _SIGNALS = 8
 
 def magnitudes_of(family: Family, data: Observations) -> tuple[dict[str, float], dict[str, float]]:
     """The typical size and the typical change of each name that the data or the domain show."""
+    if data.runs is not None:
+        # A fast run is also a short one, so the largest of each would describe none of them.
+        runs = [data.select_signals(np.flatnonzero(data.runs == run)) for run in np.unique(data.runs)[:_SIGNALS]]
+        each = [magnitudes_of(family, run.of_one_run()) for run in runs]
+        return _typical([sizes for sizes, _ in each]), _typical([changes for _, changes in each])
     sizes, changes = dict[str, float](), dict[str, float]()
     for name, array in data.values.items():
-        values = array[:_SIGNALS] if data.runs is None else array
-        values = values[~np.isnan(values)]
+        values = array[:_SIGNALS][~np.isnan(array[:_SIGNALS])]
         values = values.imag if np.iscomplexobj(values) else values
         sizes[name] = float(np.quantile(abs(values), 0.9)) if len(values) else 0.0
         changes[name] = float(np.diff(np.quantile(values, [0.02, 0.98]))[0] / 3) if len(values) else 0.0
@@ -32,3 +36,9 @@ def magnitudes_of(family: Family, data: Observations) -> tuple[dict[str, float],
     for axis in (axis for axis in family.axes if axis.window or not axis.is_unbounded):
         sizes[axis.name], changes[axis.name] = max(map(abs, axis.ends)), (axis.ends[1] - axis.ends[0]) / 6
     return sizes, changes
+
+
+def _typical(tables: list[dict[str, float]]) -> dict[str, float]:
+    """The geometric mean of each name's values, but for zeros."""
+    values = {name: [table[name] for table in tables if table.get(name, 0) > 0] for table in tables for name in table}
+    return {name: float(np.exp(np.log(own).mean())) if own else 0.0 for name, own in values.items()}

@@ -132,7 +132,7 @@ def minimise(
         predicted = normal.after(step)
         # Gains count in units of the residual that is left, whatever noise level was assumed.
         left = np.maximum(normal.squares / objective.counts[active].clip(1), objective.resolution[active])
-        unit = (variance / left).max(axis=1)
+        unit = np.divide(variance, left, out=np.zeros_like(left), where=objective.counts[active] > 0).max(axis=1)
         unit = sharing.total(unit) / sharing.members**1.5
         promised = unit * (before - cost(objective, there, predicted.squares, active))
         if len(cut := np.flatnonzero(steps.is_cut(step) & (promised < 1))):

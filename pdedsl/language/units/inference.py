@@ -74,7 +74,7 @@ def read_units(evaluate: Evaluator, statements: Statements) -> Units:
     inference = _Inference(evaluate, Relations(evaluate, statements, bool(stated)), of_data | stated)
     conflicts = inference.solve()
     if stated:
-        return inference.converting(conflicts, set(of_data))
+        return inference.converting(conflicts, {line.meta.line for line in statements.simulate})
     is_coherent = all(term in inference.relations.pure or _is_one(gap) for _, term, gap in conflicts)
     found = {name: inference.reduced({name: Fraction(1)}) for name in (inference.names if is_coherent else of_data)}
     return Units({str(name): unit_text(own.unit) for name, own in found.items() if not own.open and own.unit})
@@ -144,7 +144,8 @@ class _Inference:
 
         return max(leaves, key=rank)
 
-    def converting(self, conflicts: list[tuple[Term, Term, Unit]], in_headings: set[Leaf]) -> Units:
+    def converting(self, conflicts: list[tuple[Term, Term, Unit]], drawn: set[int]) -> Units:
+        """`drawn` are the lines of the simulate block, whose numbers plainly have the unit of the name they set."""
         for first, second, gap in conflicts:
             if measure(gap).dimension:
                 self._refuse(first, second)
@@ -159,13 +160,11 @@ class _Inference:
         is_certain = {leaf: not self.reduced({leaf: Fraction(1)}).open for leaf in units}
         names = {name: unit_text(units[name]) for name in self.names if is_certain[name] and units[name]}
         notes = []
-        if self.evaluate.source.context.observed is not None:
-            lacking = [name for name in self.evaluate.coordinates if name in names and name not in in_headings]
-            notes += [f"{name} is taken to be in {names[name]}" for name in lacking]
         for leaf, tree in self.relations.numbers.items():
             # Only a compound unit can surprise.
             if (
                 leaf not in self.known
+                and tree.meta.line not in drawn
                 and is_certain[leaf]
                 and len(units[leaf]) > 1
                 and units[leaf] not in self.known.values()
@@ -198,6 +197,10 @@ class _Inference:
 
         def in_firsts(unit: Unit) -> Unit:
             register(unit)
+            # V, where the text has that, and not ohm*mA.
+            for own in (own for own in self.known.values() if len(unit) > 1 and list(own.values()) == [1]):
+                if measure(own).dimension == measure(unit).dimension != _TEMPERATURE:
+                    return own
             kinds = [
                 ({firsts[measure({name: Fraction(1)}).dimension]: Fraction(1)}, power) for name, power in unit.items()
             ]
@@ -210,19 +213,26 @@ class _Inference:
             register(self.known[name])
         for leaf in dict.fromkeys([*self.names, *self.known, *self.relations.numbers, *sorted(leaves, key=str)]):
             unit = self.reduced({leaf: Fraction(1)}).unit
-            if leaf in self.of_data:
-                stays = unit in self.known.values()
+            opposite = self._stated_opposite(leaf)
+            if leaf in self.known:
+                chosen[leaf] = unit
+            elif leaf in self.evaluate.scope.equations and opposite:
+                chosen[leaf] = opposite
+            elif measure(unit).dimension == _TEMPERATURE:
+                chosen[leaf] = in_firsts(unit)
+            elif leaf in self.of_data:
+                chosen[leaf] = unit if unit in self.known.values() else in_firsts(unit)
             else:
-                stays = any(unit == chosen[name] for name in self.of_data) or self._is_bound_of_stated(leaf)
-            stays = leaf in self.known or (stays and measure(unit).dimension != _TEMPERATURE)
-            chosen[leaf] = unit if stays else in_firsts(unit)
+                stays = opposite is not None or any(unit == chosen[name] for name in self.of_data)
+                chosen[leaf] = unit if stays else in_firsts(unit)
             register(chosen[leaf])
         return chosen
 
-    def _is_bound_of_stated(self, leaf: Leaf) -> bool:
-        """Whether it is set against one stated name or number alone, as a bound, a prior or a definition is."""
+    def _stated_opposite(self, leaf: Leaf) -> Unit | None:
+        """The unit of a stated name or number that it is set against alone, as a bound, a start or a definition is."""
         pairs = [[term.form for term in terms] for terms in self.relations.alike if len(terms) == 2]
-        return any({leaf: 1} in pair and any({other: 1} in pair for other in self.known) for pair in pairs)
+        own = [pair for pair in pairs if {leaf: 1} in pair]
+        return next((unit for pair in own for other, unit in self.known.items() if {other: 1} in pair), None)
 
     def _refuse_raised_celsius(self, units: Mapping[Leaf, Unit]) -> None:
         for term in self.relations.raised:

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 
 from pdedsl.errors import InputError
 from pdedsl.language.family import Family
+from pdedsl.lowering.system import lower
 
 METHODS = ("paper", "no-pde", "pde-rhs", "di")
 
@@ -48,6 +49,10 @@ def require_suitable(method: str, family: Family) -> None:
         return
     reasons = [
         (any(field.time_order != 1 for field in family.fields), "it steps fields that are first order in time"),
+        (
+            not lower(family).is_local or bool(family.sensors),
+            "it works on whole fields, with no readings or lumped states",
+        ),
         (family.time.backward, "it runs forward in time"),
         (bool(family.givens), "it takes no given fields"),
     ]

@@ -42,8 +42,9 @@ def find_spots(
     layout: Layout,
     parameters: np.ndarray,
     times: np.ndarray,
+    layer: float = 0.0,
 ) -> dict[Spots, np.ndarray]:
-    """Each set of spots, with the signals that have it."""
+    """Each set of spots, with the signals that have it. A jump is a spot of the length `layer`, if that is given."""
     symbols = tuple(axis.symbol for axis in axes)
     probes = {axis.name: np.linspace(*axis.ends, _PROBES) for axis in axes}
     probes["t"] = np.linspace(times[0], times[-1], _PROBES)
@@ -54,7 +55,7 @@ def find_spots(
         if marks.formulas:
             rows, like = distinct_rows(marks, layout, parameters)
             found = find_features(marks, axis.name, _seeds(axis), layout, parameters[rows], probes)
-            each = [sampled + _of_features(features, axis) for features in found]
+            each = [sampled + _of_features(features, axis, layer) for features in found]
             own = {spots: number for number, spots in enumerate(dict.fromkeys(each))}
             numbers[:, k] = np.array([own[spots] for spots in each])[like]
         kinds.append(list(own))
@@ -71,7 +72,7 @@ def _seeds(axis: Axis) -> np.ndarray:
     return np.unique(np.concatenate([low - beyond, seeds, high + beyond]).clip(*widest_span(axis)))
 
 
-def _of_features(features: Features, axis: Axis) -> tuple[Spot, ...]:
+def _of_features(features: Features, axis: Axis, layer: float) -> tuple[Spot, ...]:
     low, high = widest_span(axis)
     broad = np.inf if axis.is_unbounded else BROAD * (high - low)
     peaks = [Spot(*pair) for pair in zip(features.places.tolist(), features.widths.tolist(), strict=True)]
@@ -81,6 +82,7 @@ def _of_features(features: Features, axis: Axis) -> tuple[Spot, ...]:
     for near, far in zip(faces[:-1], faces[1:], strict=True):
         if 1e-12 * max(abs(near), abs(far), axis.ends[1] - axis.ends[0]) < far - near < min(broad, (high - low) / 4):
             spots += [Spot(near, far - near), Spot(far, far - near)]
+    spots += [Spot(face, layer) for face in faces[1:-1] if layer]
     return tuple(dict.fromkeys(spots))
 
 

@@ -163,3 +163,21 @@ def attempt(work: Any, *arguments: Any) -> tuple[float, float]:
 @overload(attempt, jit_options=_OVERLOADED, strict=False)
 def _choose_attempt(work: Any, *arguments: Any) -> Callable[..., Any]:
     return _ATTEMPTS[work.instance_class]
+
+
+_INTERPOLATIONS: dict[type, Callable[..., Any]] = {}
+
+
+def interpolation(workspace: type) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Registers `interpolate` for a kind of workspace. Other steppers must land on every frame."""
+    return lambda function: _INTERPOLATIONS.setdefault(workspace, function)
+
+
+def interpolate(work: Any, u: np.ndarray, new: np.ndarray, share: float, out: np.ndarray) -> None:
+    """Writes the state at this share of the last step."""
+    _INTERPOLATIONS[type(work)](work, u, new, share, out)
+
+
+@overload(interpolate, jit_options=_OVERLOADED, strict=False)
+def _choose_interpolation(work: Any, *arguments: Any) -> Callable[..., Any]:
+    return _INTERPOLATIONS.get(work.instance_class, lambda work, u, new, share, out: None)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+import sympy as sp
 
-from pdedsl.language.calculus import TIME, Apply
+from pdedsl.language.calculus import TIME, Apply, Jet
 from pdedsl.lowering.landmarks import landmarks
 from pdedsl.lowering.system import System
 from pdedsl.solve.parameters import Layout
@@ -17,6 +19,8 @@ from pdedsl.solve.time.job import Events
 _PROBES = 5
 # The control of the step finds a pulse by itself if it lasts this share of the time range.
 _BROAD = 1 / 16
+# Beyond so many frames to a step, recording them costs more than the step does.
+_MOST_FRAMES = 8
 
 
 class Schedule(NamedTuple):
@@ -74,3 +78,14 @@ def _events(lists: list[np.ndarray], like: np.ndarray) -> Events:
         lists, like = lists[:1], np.zeros_like(like)
     stops = np.cumsum([0, *map(len, lists)])
     return Events(np.concatenate(lists), np.stack([stops[like], stops[like + 1]], axis=1))
+
+
+@lru_cache(maxsize=64)
+def frames_per_step(system: System) -> int:
+    """How many frames an implicit step may span. Its error is estimated at its end alone, where a stiff state follows
+    any forcing, so the equations must not change between their jumps.
+    """
+    tests = {test for formula in system.formulas for test in formula.atoms(sp.Rel)}
+    jumps = {test: sp.Dummy() > 0 for test in tests if not test.has(Jet, *(axis.symbol for axis in system.axes))}
+    between_jumps = [formula.xreplace(jumps) for formula in system.formulas]
+    return 1 if system.is_constrained or any(formula.has(TIME) for formula in between_jumps) else _MOST_FRAMES

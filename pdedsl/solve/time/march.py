@@ -17,6 +17,7 @@ from pdedsl.solve.time.block import (
     call,
     close,
     copy,
+    interpolate,
     operation,
     prepare,
     shared,
@@ -46,6 +47,8 @@ class Control(NamedTuple):
     is_timed: bool
     # For how many steps after a rejection their length is under PI control.
     damped_steps: int
+    # Steps end on one frame in so many, and the others are interpolated.
+    stride: int
 
 
 @shared
@@ -140,7 +143,9 @@ def march_adaptive(
         age, young, accepted, afresh = 0.0, 0, no, yes
         # By how much the last accepted step could have been longer.
         last_room, damped_until = np.inf, np.int64(0)
-        for frame in range(len(job.times)):
+        unrecorded: Any = np.int64(0)
+        while unrecorded < len(job.times):
+            frame = min(unrecorded + control.stride - 1, len(job.times) - 1) if unrecorded else unrecorded
             while (now < job.times[frame] or settling) and spent < control.most_steps and not job.abandoned[0]:
                 begin, end, stop, follows_jump = _stretch(job, signals, now, frame)
                 span, done = end - begin, 0.0
@@ -196,6 +201,13 @@ def march_adaptive(
                         dt = proposed
                     if accepted:
                         done, age = span if count == 1 else done + length, age + length
+                        while unrecorded < frame and job.times[unrecorded] <= begin + done:
+                            interpolate(work, u, new, max(0.0, (job.times[unrecorded] - step.t) / length), error)
+                            record(block, job, signals, error, unrecorded)
+                            if steps >= kept + 8:
+                                measure(block, error, no, yes)
+                                kept = steps
+                            unrecorded += 1
                         copy(new, u)
                         if young < _YOUNG or steps % 8 == 0 or length < 1e-6 * horizon:
                             close(block, u, begin + done)
@@ -210,7 +222,9 @@ def march_adaptive(
                 for signal in signals:
                     job.status[signal] = STEP_LIMIT if job.status[signal] == OK else job.status[signal]
                 break
-            record(block, job, signals, u, frame)
+            while unrecorded <= frame:
+                record(block, job, signals, u, unrecorded)
+                unrecorded += 1
             if steps >= kept + 8:
                 measure(block, u, frame == 0, yes)
                 kept = steps

@@ -8,7 +8,7 @@ import numpy as np
 
 from pdedsl.codegen.jit import unshuffled
 from pdedsl.solve.time.band import Linear, differentiate, factorise, solve
-from pdedsl.solve.time.block import Block, Step, add_scaled, advance, copy, stepper
+from pdedsl.solve.time.block import Block, Step, add_scaled, advance, copy, interpolation, stepper
 
 _GAMMA = 0.25
 _NODES = np.array([0, 0.386, 0.21, 0.63, 1, 1])
@@ -31,6 +31,13 @@ _CARRY = np.array(
         [-0.1073529058151375, -9.594562251023355, -20.47028614809616, 0, 0],
         [7.496443313967647, -10.24680431464352, -33.99990352819905, 11.70890893206160, 0],
         [8.083246795921522, -7.981132988064893, -31.52159432874371, 16.31930543123136, -6.058818238834054],
+    ]
+)
+# Hairer and Wanner's interpolant of order 3.
+_BETWEEN = np.array(
+    [
+        [10.12623508344586, -7.487995877610167, -34.80091861555747, -7.992771707568823, 1.025137723295662],
+        [-0.6762803392801253, 6.087714651680015, 16.43084320892478, 24.76722511418386, -6.594389125716872],
     ]
 )
 
@@ -88,3 +95,12 @@ def _attempt(
     add_scaled(1.0, work.increments[5], new)
     copy(work.increments[5], error)
     return 1.0, 4.0
+
+
+@interpolation(Rosenbrock)
+def _interpolate(work: Rosenbrock, u: np.ndarray, new: np.ndarray, share: float, out: np.ndarray) -> None:
+    for j in range(len(u)):
+        out[j] = u[j] + share * (new[j] - u[j])
+    for stage in range(5):
+        factor = share * (1 - share) * (_BETWEEN[0, stage] + share * _BETWEEN[1, stage])
+        add_scaled(factor, work.increments[stage], out)

@@ -1,0 +1,222 @@
+"""Several files, priors, derived quantities, units, and what a fit leaves behind."""
+
+import json
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import pdedsl
+
+STORED = Path(__file__).parent / "stored"
+BAR = Path(__file__).parents[1] / "examples" / "bar.csv"
+ROD = "u_t = D*u_xx\nx in [0, 1]\nu = 0 on boundary\nu = sin(pi*x) at t = 0\n"
+DECAY = "lumped b\nb_t = -k*b\nb = 1 at t = 0\n"
+TIMES = np.linspace(0.05, 1, 30)
+
+
+def noisy(values, level, seed=0):
+    return values + level * np.random.default_rng(seed).standard_normal(np.shape(values))
+
+
+def rod(x=0.5, D=0.2, t=TIMES, seed=0):
+    return noisy(np.exp(-D * np.pi**2 * t) * np.sin(np.pi * x), 0.003, seed)
+
+
+def decay(k, t=TIMES, level=0.003):
+    return pd.DataFrame({"t": t, "b": noisy(np.exp(-k * t), level)})
+
+
+def holds(entry, truth):
+    low, high = entry.interval
+    return abs(entry.value - truth) < 0.75 * (high - low) < 0.25 * abs(truth)
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    return tmp_path_factory.mktemp("saved") / "fit.json"
+
+
+@pytest.fixture(scope="module")
+def fitted(saved):
+    return pdedsl.fit(ROD + "half = log(2)/(pi^2*D)", {"t": TIMES, "x": [0.5], "u": rod()[:, None]}, save=saved)
+
+
+def test_files_that_differ_in_a_coordinate_are_one_signal():
+    for seed, x in enumerate((0.25, 0.6)):
+        t = TIMES[seed :: seed + 1]
+        np.savetxt(f"probe_{x}.txt", np.column_stack([t, rod(x, t=t, seed=seed)]))
+    (signal,) = pdedsl.fit(ROD, "probe_{x}.txt").signals
+    assert signal.status == "ok" and holds(signal.coefficients["D"], 0.2)
+
+
+def test_runs_with_their_own_times_and_conditions_share_a_law():
+    for kelvin in (300, 330, 360):
+        k = 4e4 * np.exp(-3500 / kelvin)
+        decay(k, TIMES * 2 / k).to_csv(f"run_{kelvin}K.csv", index=False)
+    result = pdedsl.fit(DECAY + "k = A*exp(-E/Temp)\ngiven Temp\nshared A, E", "run_{Temp}K.csv")
+    assert [(s.label, s.status) for s in result.signals] == [(f"run_{kelvin}K", "ok") for kelvin in (300, 330, 360)]
+    assert holds(result.signals[0].coefficients["E"], 3500)
+    assert holds(result.signals[2].derived["k"], 4e4 * np.exp(-3500 / 360))
+    labels = [label.strip() for label, _ in result.rows()]
+    assert labels.count("E") == 1 and labels.index("correlation") < labels.index("k")
+
+
+def test_each_file_may_hold_another_quantity():
+    whole = pd.DataFrame({"t": TIMES[::2], "M": 2 / np.pi * rod(t=TIMES[::2], seed=1)})
+    probe = pd.DataFrame({"t": TIMES, "x": 0.3, "u": rod(0.3)})
+    result = pdedsl.fit(ROD + "M = integral(u)\nshared D", [whole, probe])
+    assert all(signal.status == "ok" and holds(signal.coefficients["D"], 0.2) for signal in result.signals)
+
+
+def test_files_that_do_not_match_or_agree_are_named():
+    with pytest.raises(pdedsl.InputError, match=r"well_\{x\}.csv: no file matches"):
+        pdedsl.fit(ROD, "well_{x}.csv")
+    decay(1).assign(q=1).to_csv("a.csv", index=False)
+    decay(1).to_csv("b.csv", index=False)
+    with pytest.raises(pdedsl.InputError, match=r"b.csv: .*q"):
+        pdedsl.fit(DECAY.replace("-k", "-k*q") + "given q", ["a.csv", "b.csv"])
+
+
+def test_set_fixes_an_unknown_and_gives_a_coordinate():
+    text, data = ROD.replace("D*u_xx", "D*u_xx - k*u"), pd.DataFrame({"t": TIMES, "u": rod(0.4) * np.exp(-TIMES)})
+    (signal,) = pdedsl.fit(text, data, set={"k": 1, "x": 0.4}, guess={"D": 30}).signals
+    assert signal.status == "ok" and holds(signal.coefficients["D"], 0.2) and signal.coefficients["k"].value == 1
+
+
+def test_a_prior_settles_what_the_data_leave_open():
+    text = DECAY.replace("-k*b", "-(k + j)*b") + "prior j ~ normal(0.5, 0.05)"
+    (signal,) = pdedsl.fit(text, decay(2)).signals
+    k = signal.coefficients["k"]
+    assert signal.status == "ok" and k.value == pytest.approx(1.5, abs=0.02)
+    assert np.ptp(k.interval) == pytest.approx(2 * 1.96 * 0.05, rel=0.1)
+    assert signal.correlation.names == ("k", "j") and signal.correlation.matrix[0, 1] < -0.98
+
+
+def test_noise_in_proportion_uses_the_tail_and_a_gap_code_is_skipped():
+    t = np.linspace(0.1, 6, 60)
+    b = np.exp(-t) * noisy(np.ones(60), 0.04)
+    b[[5, 20]] = -9999
+    (signal,) = pdedsl.fit(DECAY, pd.DataFrame({"t": t, "b": b}), std="4%", gap=-9999).signals
+    assert signal.status == "ok" and "proportional" in signal.noise and holds(signal.coefficients["k"], 1)
+    assert np.ptp(signal.coefficients["k"].interval) == pytest.approx(2 * 1.96 * 0.04 / np.linalg.norm(t), rel=0.3)
+
+
+def test_an_input_holds_its_first_value_before_its_first_sample():
+    data = pd.DataFrame({"t": TIMES + 1, "q": 3.0, "b": noisy(1.5 - 0.5 * np.exp(-2 * (TIMES + 1)), 0.001)})
+    result = pdedsl.fit(DECAY.replace("-k*b", "q(t) - k*b") + "given q(t)", data)
+    assert holds(result.signals[0].coefficients["k"], 2) and any("first value" in note for note in result.notes)
+
+
+def test_headings_alone_give_the_unit():
+    D = pdedsl.fit("T_t = D*T_xx", BAR).signals[0].coefficients["D"]
+    assert D.unit == "mm^2/s" and D.value == pytest.approx(35, rel=0.01)
+
+
+@pytest.mark.parametrize(("time", "seconds", "place", "metres"), [("s", 1, "m", 1), ("min", 60, "mm", 1e-3)])
+def test_stated_units_are_converted(time, seconds, place, metres):
+    text = "u_t = D*u_xx\nx in [0, L]\nL = 10[cm]\nu = 0 on boundary\nu = sin(pi*x/L) at t = 0\nunknown D [cm^2/h]"
+    data = pd.DataFrame({f"t [{time}]": TIMES * 3600 / seconds, f"x [{place}]": 0.03 / metres, "u": rod(0.3)})
+    D = pdedsl.fit(text, data).signals[0].coefficients["D"]
+    assert D.unit == "cm^2/h" and holds(D, 20)
+
+
+def test_files_in_different_units_are_converted_to_the_first():
+    hours = decay(2).rename(columns={"t": "t [h]"})
+    minutes = decay(2).assign(t=60 * TIMES).rename(columns={"t": "t [min]"})
+    result = pdedsl.fit(DECAY, [hours, minutes])
+    assert all(s.coefficients["k"].unit == "1/h" and holds(s.coefficients["k"], 2) for s in result.signals)
+
+
+def test_units_are_read_from_attributes_and_written_to_them():
+    with h5py.File("decay.h5", "w") as file:
+        file["t"], file["b"] = TIMES, decay(2)["b"]
+        file["t"].attrs["units"], file["b"].attrs["units"] = np.bytes_("min"), "g"
+    assert pdedsl.fit(DECAY, "decay.h5", output="fit.nc").signals[0].coefficients["k"].unit == "1/min"
+    with xr.open_dataset("fit.nc") as forecast:
+        assert forecast["b"].attrs["units"] == "g" and forecast["k_estimate"].attrs["units"] == "1/min"
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("u_t = D*u_xx\nx in [0, 5[mm]]\nt in [0, 1[s]]\nunknown D [m/s]", r"(?s):1:.*`D\*u_xx` is in .* but `u_t`"),
+        ("u_t = u_xx*exp(-E/T)\nT = 20[degC]", "degC.*exponential"),
+        ("u_t = D*u_xx\nx in [0, 5[strides]]", "unknown unit 'strides'"),
+    ],
+)
+def test_units_that_cannot_agree_are_located(text, words):
+    with pytest.raises(pdedsl.InputError, match=words):
+        pdedsl.check(text)
+
+
+def test_a_family_without_units_refuses_none():
+    data = decay(2).rename(columns={"t": "t [s]", "b": "b [g]"})
+    assert holds(pdedsl.fit(DECAY.replace("-k*b", "-k*b*exp(0*t + b - b)"), data).signals[0].coefficients["k"], 2)
+
+
+def test_a_derived_interval_follows_from_that_of_its_constant(fitted):
+    record = fitted.to_json()["signals"][0]
+    ends = np.log(2) / np.pi**2 / np.array(record["coefficients"]["D"]["interval"])
+    np.testing.assert_allclose(record["derived"]["half"]["interval"], ends[::-1], rtol=2e-4)
+
+
+def test_a_saved_fit_answers_what_if_with_its_band(fitted, saved):
+    found = pdedsl.simulate(ROD.replace("sin(pi*x)", "sin(2*pi*x)"), from_=saved).isel(signal=0)
+    D, near = fitted.signals[0].coefficients["D"], found.sel(t=0.2, x=0.25, method="nearest")
+    exact = np.exp(-4 * np.pi**2 * np.array([D.value, *D.interval]) * near["t"].item()) * np.sin(
+        2 * np.pi * near["x"].item()
+    )
+    np.testing.assert_allclose([near["u"], near["u_upper"], near["u_lower"]], exact, atol=1e-4)
+
+
+def test_a_damaged_or_newer_fit_is_refused(fitted, saved):
+    record = json.loads(saved.read_text())
+    for text, words in [("{", "fit.json"), (json.dumps(record | {"format_version": 99}), "upgrade")]:
+        Path("fit.json").write_text(text)
+        with pytest.raises(pdedsl.InputError, match=words):
+            pdedsl.simulate(ROD, from_="fit.json")
+
+
+def test_a_fit_of_format_1_still_opens():
+    found = pdedsl.simulate(DECAY, from_=STORED / "fit_1.json").isel(signal=0, t=-1)
+    assert found["b_lower"] < np.exp(-2) < found["b_upper"] < found["b_lower"] + 0.005
+
+
+def test_a_model_of_format_2_keeps_its_settings_and_units():
+    data = decay(2, np.linspace(0, 1, 30)).assign(t=np.linspace(0, 60, 30)).rename(columns={"t": "t [min]"})
+    k = pdedsl.predict(STORED / "model_2", data).signals[0].coefficients["k"]
+    assert k.unit == "1/h" and holds(k, 1.5)
+
+
+@pytest.mark.parametrize(("report", "begins"), [("fit.pdf", b"%PDF"), ("fit.svg", b"<?xml")])
+def test_reports_and_tables_for_a_paper(report, begins):
+    data = decay(2, np.geomspace(0.003, 2, 30)).rename(columns={"t": "t [s]"})
+    table = "fit.csv" if report == "fit.pdf" else "fit.tex"
+    k = pdedsl.fit(DECAY.replace("k", "k_1"), data, report=report, table=table).values("k_1")[0]
+    assert Path(report).read_bytes().startswith(begins)
+    if table == "fit.csv":
+        assert pd.read_csv(table).loc[0, ["name", "value", "unit"]].tolist() == ["k_1", pytest.approx(k), "1/s"]
+    else:
+        assert r"k\_1" in Path(table).read_text() and "10^{-2}" in Path(report).read_text()
+
+
+def test_a_fitted_function_is_written_on_the_datas_grid():
+    data = pd.DataFrame({"t": TIMES, "b": noisy(1 + np.sin(3 * TIMES) / 3, 0.0005)})
+    pdedsl.fit("lumped b\nb_t = q(t)\nb = 1 at t = 0", data, output="fit.csv")
+    found = pd.read_csv("fit.csv")
+    np.testing.assert_allclose(found["q_estimate"], np.cos(3 * TIMES), atol=0.06)
+
+
+def test_a_record_without_places_is_plotted():
+    decay(2).rename(columns={"t": "t [s]", "b": "b [g]"}).to_csv("decay.csv", index=False)
+    (axes,) = pdedsl.plot("decay.csv").axes
+    assert (axes.get_xlabel(), axes.get_title()) == ("t [s]", "b [g]")
