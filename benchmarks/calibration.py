@@ -1,11 +1,12 @@
 """Can a fit be trusted? Problems drawn from seeds, with data from a separate solver, fitted with default settings.
 
-    python benchmarks/calibration.py [problems|small|leading|omitted] [--first SEED] [--count N] [--log FILE] [-v]
+    python benchmarks/calibration.py [problems|measured|small|leading|omitted] [--first SEED] [--count N] [--log FILE]
     python benchmarks/calibration.py --report FILE
 
 problems  The text is right. A fit is `right` if it is `ok`, or `unidentifiable` where a constant's Cramér-Rao bound is
           over 20% of its value. The other constants are `determined`: error/bound is their RMS error, and width/bound
           their median half-width, in bounds. A slice's size is its number of intervals.
+measured  The same, where the data are a mean, a flux, a lumped state or a detector's reading.
 small     The data hold a small effect that the text lacks. width/error is the median half-width over the RMS error,
           both as shares of the truth.
 leading   The text lacks a leading term, so that its best fit misses by over 30% of the spread.

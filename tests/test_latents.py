@@ -97,3 +97,38 @@ def test_noise_that_is_blurred_within_a_few_independent_frames_is_the_instrument
     t, x = np.linspace(0, 2, 8), np.linspace(0, 1, 60)
     u = rod(t, x) + gaussian_filter1d(noisy(np.zeros((8, 60)), 0.06), 2, axis=1)
     assert_found(pdedsl.fit("u_t = D*u_xx" + WALLS, {"u": u, "t": t, "x": x}).signals[0], 0.1, D=0.05)
+
+
+def quenched(t, x):
+    """A wall at 20 whose face is held at 80 from t = 0, with D = 1e-4."""
+    waves = (np.arange(400)[:, None, None] + 0.5) * np.pi / 0.3
+    series = (2 / 0.3 / waves * np.sin(waves * x) * np.exp(-1e-4 * waves**2 * t[:, None])).sum(axis=0)
+    return np.where(t[:, None] > 0, 80 - 60 * series, 20)
+
+
+def test_a_measured_boundary_may_step_between_two_frames():
+    t, x = np.linspace(0, 800, 10), np.linspace(0, 0.3, 30)
+    D = pdedsl.fit("T_t = D*T_xx", {"t": t, "x": x, "T": noisy(quenched(t, x), 0.3)}).signals[0].coefficients["D"]
+    assert 0.9e-4 < D.interval[0] < 1e-4 < D.interval[1] < 1.1e-4
+
+
+def test_a_sensor_that_drops_out_for_a_while_leaves_a_gap():
+    t, x = np.linspace(5, 800, 160), np.linspace(0.03, 0.27, 4)
+    T = noisy(quenched(t, x), 0.1)
+    T[50:54, 1] = 0
+    text = "T_t = D*T_xx\nx in [0, 0.3]\nT = 80 at x = 0\nT_x = 0 at x = 0.3\nT = 20 at t = 0"
+    assert_found(pdedsl.fit(text, {"t": t, "x": x, "T": T}).signals[0], 0.005, D=1e-4)
+
+
+def test_a_start_is_fitted_beyond_the_last_sensor_of_a_half_space():
+    text = "T_t = D*T_xx\nx in [5, inf]\nT measured at x = 5"
+    assert_found(pdedsl.fit(text, {"t": HOURS, "x": DEPTHS, "T": noisy(soil(), 0.05)}).signals[0], 0.03, D=SOIL)
+
+
+def test_noisy_ends_of_a_steady_profile_are_fitted_with_the_rest():
+    x, missed = np.linspace(5, 300, 50), 0
+    for seed in range(8):
+        c = 100 * np.exp(-x / 60) * noisy(np.ones(50), 0.1, seed)
+        low, high = pdedsl.fit("c_xx = c/l^2", {"x": x, "c": c}).signals[0].coefficients["l"].interval
+        missed += not 50 < low < 60 < high < 72
+    assert missed <= 1

@@ -53,6 +53,7 @@ class Family:
     axes: int = 1
     positive: bool = True
     measured_ends: bool = False
+    has_places: bool = True
     from_zero: bool = False  # A logged input must reach back to the start.
 
 

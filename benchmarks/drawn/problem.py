@@ -11,12 +11,15 @@ from exact.dice import Dice, write
 
 from drawn.bound import relative_bounds, unexplained, whitened_jacobian
 from drawn.families import FAMILIES, Model
+from drawn.instruments import INSTRUMENTS
 from drawn.noise import NOISES, counts_per_unit
 from drawn.omissions import LEADING_MISFIT, OMISSIONS, least_misfit, plant
 from drawn.priors import STARTS
 from drawn.sampling import Layout, draw_layout
 
-PARTS = ("problems", "small", "leading", "omitted")
+PARTS = ("problems", "small", "leading", "omitted", "measured")
+# The parts in which the text is right, and their families.
+RIGHT = {"problems": FAMILIES, "measured": INSTRUMENTS}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -77,10 +80,10 @@ class Problem:
 
 def draw_labels(dice, part, seed):
     """Consecutive seeds take the families in turn, or the omissions and then the kinds of noise."""
-    if part == "problems":
-        name = list(FAMILIES)[seed % len(FAMILIES)]
-        family = FAMILIES[name]
+    if part in RIGHT:
+        name, family = list(RIGHT[part].items())[seed % len(RIGHT[part])]
         noises = [kind for kind, noise in NOISES.items() if family.starts or noise.frames == 1]
+        noises = [kind for kind in noises if family.has_places or NOISES[kind].sensors == 1]
         if not family.positive:
             noises.remove("counts")
         return {"family": name, "noise": dice.pick(*noises), "start": dice.pick(*family.starts or ["steady"])}
@@ -105,12 +108,12 @@ def draw_signal(dice, part, seed):
     """Labels, model, layout and clean values. What is drawn again depends on the clean values alone."""
     labels = draw_labels(dice, part, seed)
     while True:
-        family, noise = FAMILIES[labels["family"]], NOISES[labels["noise"]]
-        sensors, frames = (1, 1) if part == "problems" else (6, 15)  # An omission needs a shape in which to show.
+        family, noise = (FAMILIES | INSTRUMENTS)[labels["family"]], NOISES[labels["noise"]]
+        sensors, frames = (1, 1) if part in RIGHT else (6, 15)  # An omission needs a shape in which to show.
         layout = draw_layout(dice, family, labels["start"], max(sensors, noise.sensors), max(frames, noise.frames))
         model = family.make(dice, labels["start"])
         solve = model.solution(model.parameters)
-        if part != "problems":
+        if part not in RIGHT:
             low, high, _ = OMISSIONS[part][labels["omission"]]
             solve = plant(dice, labels["omission"], dice.log(low, high), solve)
         clean = solve(*layout)
@@ -149,7 +152,8 @@ def draw(seed, part="problems"):
 
     frames, sensors = clean.shape
     columns = {} if labels["start"] == "steady" else {"t": np.repeat(duration * layout.times, sensors)}
-    for axis, places in zip("xy", layout.places.T, strict=False):
+    axes = "xy" if (FAMILIES | INSTRUMENTS)[labels["family"]].has_places else ""
+    for axis, places in zip(axes, layout.places.T, strict=False):
         columns[axis] = np.tile(length * places, frames)
     columns["u"] = readings.ravel()
     input_sigma = None

@@ -129,6 +129,7 @@ def describe(record):
 
 
 def report(part, records):
+    part = "problems" if part == "measured" else part  # The same figures and targets.
     total = summarise(records)
     lines = [f"\n{'':28}" + "".join(f"{name:>14}" for name in COLUMNS[part])]
     for label, group in ({"all": records} | slices(records)).items():

@@ -45,7 +45,7 @@ def draw_places(dice, sensors, family):
 def draw_layout(dice, family, start, sensors, frames):
     """At least so many sensors and frames. Beyond that, both counts are log-uniform."""
     sensors = max(sensors, family.sensors, 2 if start.endswith("unknown") else 1)
-    places = draw_places(dice, int(dice.log(sensors, MOST_SENSORS + 0.9)), family)
+    places = draw_places(dice, int(dice.log(sensors, MOST_SENSORS + 0.9)) if family.has_places else 1, family)
     if not family.starts:
         return Layout(np.zeros(1), places)
     frames = int(dice.log(max(frames, family.frames), min(MOST_FRAMES, MOST_SAMPLES // len(places)) + 0.9))

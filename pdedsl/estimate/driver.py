@@ -13,7 +13,7 @@ from scipy import special
 from pdedsl import progress
 from pdedsl.estimate.answers import DECISIVE, Answer, answers_of, by_fit, handicap
 from pdedsl.estimate.declared_grid import Origin, origin_of
-from pdedsl.estimate.guess.search import search
+from pdedsl.estimate.guess.search import Minima, search
 from pdedsl.estimate.guess.weak import WeakForm, has_weak_form, is_linear
 from pdedsl.estimate.guess.windows import split_if_chaotic
 from pdedsl.estimate.model.experiment import Experiment
@@ -150,6 +150,16 @@ class Driver:
 
     def _searched(self, experiment: Experiment, hints: np.ndarray | None, thorough: bool) -> list[Answer]:
         minima = search(experiment, self.population, hints, thorough)
+        answers = self._refined_minima(experiment, minima)
+        # What passed for noise in a hasty search may not be. Where some signals are sound, second tries see to that.
+        if not minima.is_hasty or any(answer.is_sound for answer in answers):
+            return answers
+        others = self._searched(experiment, None, thorough=True)
+        if self._is_joint(experiment):
+            return others if sum(map(handicap, answers, others)) < 0 else answers
+        return [new if handicap(old, new) < 0 else old for old, new in zip(answers, others, strict=True)]
+
+    def _refined_minima(self, experiment: Experiment, minima: Minima) -> list[Answer]:
         found = [[answer] for answer in self._resolved(experiment, minima.best)]
         for rows, unknowns in () if self.together and not experiment.heads.shared.any() else minima.rivals:
             for row, answer in zip(rows, self._resolved(experiment.select(rows), unknowns), strict=True):

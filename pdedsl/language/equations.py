@@ -42,7 +42,8 @@ def solve_equations(evaluate: Evaluator) -> tuple[Field, ...]:
             slope = residual.diff(jet)
             if slope == 0 or slope.has(jet):
                 raise source.error(line, f"cannot solve this for {jet}", "the equation must be linear in it")
-            rate = -residual.xreplace({jet: sp.S.Zero}) / slope
+            rest = residual.xreplace({jet: sp.S.Zero})
+            rate = rest / -slope if slope.could_extract_minus_sign() else -rest / slope
             solved = {other: value.xreplace({jet: rate}) for other, value in solved.items()} | {jet: rate}
     rates = {name: solved[highest[name]] if name in highest else residuals[name].xreplace(solved) for name in lines}
     rates = {name: name_velocities(rate) for name, rate in rates.items()}

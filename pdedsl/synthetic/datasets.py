@@ -10,6 +10,7 @@ import xarray as xr
 from pdedsl.data.observations import Observations, mesh_points
 from pdedsl.data.stream import as_index
 from pdedsl.errors import InputError
+from pdedsl.language.complete import in_context
 from pdedsl.language.family import NO_AXIS, Family
 from pdedsl.synthetic.truth import Truth
 
@@ -86,7 +87,11 @@ def as_variable(family: Family, name: str, values: np.ndarray) -> tuple[tuple[st
 
 
 def with_units(family: Family, data: xr.Dataset) -> xr.Dataset:
-    """A band, an estimate and a function's own coordinate are named after what they belong to."""
+    """A band, an estimate and a function's own coordinate are named after what they belong to.
+
+    A table's headings hold the units only where the text states some, since programs find columns by their names.
+    """
+    is_stated = bool(family.units and in_context(family, units=()).units)
     for label, variable in data.variables.items():
         stem, _, suffix = str(label).rpartition("_")
         is_argument = suffix in family.arguments.get(stem, ())
@@ -96,6 +101,7 @@ def with_units(family: Family, data: xr.Dataset) -> xr.Dataset:
         ]
         if unit := next(filter(None, map(family.units.get, map(str, names))), None):
             variable.attrs["units"] = unit
+            variable.encoding |= {"heading": f"{label} [{unit}]"} if is_stated else {}
     return data
 
 

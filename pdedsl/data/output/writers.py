@@ -152,7 +152,8 @@ def _as_rows(dataset: xr.Dataset) -> Any:
     dataset = dataset.drop_dims([dim for dim in dataset.dims if dim not in dims])
     table = dataset.to_dataframe(dim_order=dims).reset_index()
     first = [name for name in dict.fromkeys([*dims, *dataset.coords]) if name not in ("point", "sample")]
-    table = table[[*first, *dataset]].rename(columns=as_text)
+    headings = {name: as_text(variable.encoding.get("heading", name)) for name, variable in dataset.variables.items()}
+    table = table[[*first, *dataset]].rename(columns=headings)
     for name, column in table.items():
         if column.dtype.kind == "c":
             table[name] = [str(number).strip("()") for number in column.tolist()]

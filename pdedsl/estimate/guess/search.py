@@ -35,6 +35,8 @@ class Minima:
 
     best: np.ndarray
     rivals: list[tuple[np.ndarray, np.ndarray]]
+    # Whether the search stopped early, at what seemed to leave only noise.
+    is_hasty: bool = False
 
 
 @dataclass(frozen=True)
@@ -57,9 +59,10 @@ def search(experiment: Experiment, population: Population | None, hints: np.ndar
         def for_all(unknowns: np.ndarray) -> np.ndarray:
             return np.tile(np.median(unknowns[:, : len(heads)], axis=0), (len(experiment), 1))
 
-        return Minima(for_all(found.best), [(np.arange(len(experiment)), for_all(own)) for _, own in found.rivals])
+        rivals = [(np.arange(len(experiment)), for_all(own)) for _, own in found.rivals]
+        return Minima(for_all(found.best), rivals, found.is_hasty)
     progress.stage("searching")
-    searcher = _Searcher(experiment, population)
+    searcher = _Searcher(replace(experiment, corrects_inputs=False) if experiment.inputs else experiment, population)
     count = min(64 * 2 ** min(len(heads.unknowns) - 1, 3) * (4 if thorough else 1), 1024)
     pending, decades = np.arange(len(searcher.groups)), 6 if thorough else 3
     waves = (
@@ -77,6 +80,7 @@ def search(experiment: Experiment, population: Population | None, hints: np.ndar
         searcher.descend([(group, ranked[group][rank]) for group in ranked for rank in _FIRST_RANKS], positive)
         searcher.cross_zero(pending.tolist(), positive)
         pending = pending[[not searcher.is_settled(group, True) for group in pending.tolist()]]
+    is_hasty = len(pending) < len(searcher.groups)
     for bounds in dict.fromkeys([positive.unknowns, heads.unknowns]) if len(pending) else ():
         within = replace(heads, unknowns=bounds)
         trials = spread_of_values(within, count, decades)
@@ -85,7 +89,8 @@ def search(experiment: Experiment, population: Population | None, hints: np.ndar
         for ranks in waves:
             searcher.descend([(group, ranked[group][rank]) for group in pending.tolist() for rank in ranks], within)
             searcher.cross_zero(pending.tolist(), within)
-            pending = pending[[not searcher.is_settled(group, ranks is _FIRST_RANKS) for group in pending.tolist()]]
+            if not thorough:
+                pending = pending[[not searcher.is_settled(group, ranks is _FIRST_RANKS) for group in pending.tolist()]]
         if not len(pending := pending[[not searcher.is_settled(group, False) for group in pending.tolist()]]):
             break
     searcher.descend(
@@ -93,7 +98,7 @@ def search(experiment: Experiment, population: Population | None, hints: np.ndar
         heads,
         latents_first=True,
     )
-    return searcher.minima()
+    return replace(searcher.minima(), is_hasty=is_hasty)
 
 
 def spread_of_values(heads: Heads, count: int, decades: float) -> np.ndarray:

@@ -45,7 +45,7 @@ def corrections_of(experiment: Experiment, detail: float) -> list[Correction]:
         return [_steady_boundary(experiment, c) for c in family.conditions if c.kind == "measured"]
     for name, boundary in experiment.boundaries.items():
         found += _of_boundary(experiment, name, boundary, detail)
-    found += [_input(experiment, name, detail) for name in experiment.inputs]
+    found += [_input(experiment, name, detail) for name in experiment.inputs if experiment.corrects_inputs]
     if leeway := experiment.felt_leeway:
         block = Block("trained", np.zeros(len(leeway)), 1 / leeway.effects[None], is_held=True)
         found.append(Correction(tuple(experiment.fixed), block, leeway.moves))

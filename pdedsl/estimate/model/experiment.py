@@ -38,6 +38,8 @@ class Experiment(Measurements):
     leeway: Leeway | None = None
     # Whether fitted starts and boundaries stay above 0 in the channels that come down to it.
     keeps_positive: bool = False
+    # Whether the inputs' own noise is fitted too, which a search has no use for.
+    corrects_inputs: bool = True
 
     def __post_init__(self) -> None:
         # No estimator can read the truth, in the data or in the family's `simulate:` block.
