@@ -220,3 +220,12 @@ def test_a_record_without_places_is_plotted():
     decay(2).rename(columns={"t": "t [s]", "b": "b [g]"}).to_csv("decay.csv", index=False)
     (axes,) = pdedsl.plot("decay.csv").axes
     assert (axes.get_xlabel(), axes.get_title()) == ("t [s]", "b [g]")
+
+
+def test_signals_of_one_table_may_sample_an_input_at_their_own_times():
+    fast, slow = (
+        pd.DataFrame({"signal": name, "t": t, "q": q, "b": noisy(q / 2 + (1 - q / 2) * np.exp(-2 * t), 0.002)})
+        for name, t, q in (("a", TIMES, 5.0), ("b", 1.37 * TIMES[::2], 0.5))
+    )
+    result = pdedsl.fit(DECAY.replace("-k*b", "q(t) - k*b") + "given q(t)\nshared k", pd.concat([fast, slow]))
+    assert all(signal.status == "ok" and holds(signal.coefficients["k"], 2) for signal in result.signals)

@@ -1,5 +1,6 @@
 """Values at a place, integrals, lumped states and storing boundaries, against closed forms."""
 
+import calibration
 import numpy as np
 import pandas as pd
 import pytest
@@ -117,3 +118,13 @@ def test_a_model_is_trained_on_a_weight_and_predicts_from_it(tmp_path):
     t = np.linspace(0, 1, 40)
     (signal,) = pdedsl.predict(tmp_path / "model", {"t": t, "M": noisy(3 * uptake(t, 0.3), 0.007)}).signals
     assert signal.status == "ok" and holds(signal.coefficients["D"], 0.3)
+
+
+@pytest.mark.parametrize(("seed", "status"), [(1018, "ok"), (1109, "ok"), (1165, "unidentifiable")])
+def test_a_sensors_lag_is_not_taken_for_slow_diffusion(seed, status):
+    problem = calibration.draw(seed, "measured")
+    (signal,) = pdedsl.fit(problem.text, problem.data).signals
+    assert signal.status == status
+    for name, truth in problem.truth.items():
+        low, high = signal.coefficients[name].interval
+        assert 0.95 * low < truth < high

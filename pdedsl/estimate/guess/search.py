@@ -62,7 +62,8 @@ def search(experiment: Experiment, population: Population | None, hints: np.ndar
         rivals = [(np.arange(len(experiment)), for_all(own)) for _, own in found.rivals]
         return Minima(for_all(found.best), rivals, found.is_hasty)
     progress.stage("searching")
-    searcher = _Searcher(replace(experiment, corrects_inputs=False) if experiment.inputs else experiment, population)
+    has_inputs = any(given.arguments for given in experiment.family.givens)
+    searcher = _Searcher(replace(experiment, corrects_inputs=False) if has_inputs else experiment, population)
     count = min(64 * 2 ** min(len(heads.unknowns) - 1, 3) * (4 if thorough else 1), 1024)
     pending, decades = np.arange(len(searcher.groups)), 6 if thorough else 3
     waves = (
@@ -93,8 +94,10 @@ def search(experiment: Experiment, population: Population | None, hints: np.ndar
                 pending = pending[[not searcher.is_settled(group, ranks is _FIRST_RANKS) for group in pending.tolist()]]
         if not len(pending := pending[[not searcher.is_settled(group, False) for group in pending.tolist()]]):
             break
+    groups = range(len(searcher.groups))
+    searcher.descend([(group, start) for group in groups for start in searcher.along_valley(group)], positive)
     searcher.descend(
-        [(group, start) for group in range(len(searcher.groups)) for start in searcher.exchanged(group)],
+        [(group, start) for group in groups for start in searcher.exchanged(group)],
         heads,
         latents_first=True,
     )
@@ -216,6 +219,18 @@ class _Searcher:
                 starts[-1][:, : len(heads)] = best[:, : len(heads)]
                 starts[-1][:, pair] = best[:, pair[::-1]]
         return [heads.clipped(start) for start in starts[: len(_LATER_RANKS)]]
+
+    def along_valley(self, group: int) -> list[np.ndarray]:
+        """The best minimum with its least certain constant a decade up and down. Two processes that can take each
+        other's part, as a sensor's lag and a diffusion time do, have a second minimum there.
+        """
+        best, places = self.found[group][0], np.array(list(self.heads.constants.values()), int)
+        places = places[(best.unknowns[:, places] > 0).all(axis=0)]
+        if len(places) < 2 or not np.isfinite(best.misfit):
+            return []
+        shares = (best.errors[:, places] / best.unknowns[:, places]).max(axis=0)
+        factors = np.where(np.arange(best.unknowns.shape[1]) == places[shares.argmax()], 10.0, 1.0)
+        return [self.heads.clipped(best.unknowns * factors**way) for way in (-1, 1)]
 
     def minima(self) -> Minima:
         rivals = []

@@ -67,7 +67,9 @@ def differentiate_readings(
     for reading, state in enumerate(border.states):
         first = state * volume * lanes
         for lane in range(lanes):
-            border.lengths[lane] = _NUDGE * (max(block.scale[state, lane], abs(u[first + lane])) or 1e-3)
+            size = max(block.scale[state, lane], abs(u[first + lane]))
+            # Far ahead of a front, a reading is so small that its nudge would underflow.
+            border.lengths[lane] = _NUDGE * (size if size > 1e-150 else 1e-3)
         for turn in range(2):
             copy(u, border.probe)
             for node in range(volume):
