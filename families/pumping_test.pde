@@ -7,7 +7,7 @@ t in [0, 1[d]], 101 frames
 s = 0 at r = inf
 s = 0[m] at t = 0
 
-unknown T, S, c
+unknown T [m^2/d], S, c [d]
 
 simulate:
   T ~ loguniform(300, 2000)

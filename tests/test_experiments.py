@@ -8,8 +8,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from laboratory import closed_forms, draw
 
 import pdedsl
+from pdedsl.language.load import catalogue
 
 STORED = Path(__file__).parent / "stored"
 BAR = Path(__file__).parents[1] / "examples" / "bar.csv"
@@ -229,3 +231,86 @@ def test_signals_of_one_table_may_sample_an_input_at_their_own_times():
     )
     result = pdedsl.fit(DECAY.replace("-k*b", "q(t) - k*b") + "given q(t)\nshared k", pd.concat([fast, slow]))
     assert all(signal.status == "ok" and holds(signal.coefficients["k"], 2) for signal in result.signals)
+
+
+def test_a_signal_that_breaks_a_shared_law_is_not_called_noisy():
+    signals = pdedsl.fit(DECAY + "shared k", [decay(k) for k in (2, 2, 2, 1.85)]).signals
+    assert [signal.status for signal in signals] == ["ok", "ok", "ok", "approximate"]
+
+
+def test_many_short_files_pool_their_noise():
+    t, random = np.array([0.1, 0.5, 1]), np.random.default_rng(3)
+    files = [pd.DataFrame({"t": t, "b": random.normal(np.exp(-2 * t), 0.01)}) for _ in range(12)]
+    signals = pdedsl.fit(DECAY.replace("b = 1", "b = b0") + "shared k\nunknown b0", files).signals
+    slopes = np.column_stack([np.exp(-2 * t), t * np.exp(-2 * t)])
+    width = 2 * 2.07 * 0.01 * np.sqrt(np.linalg.inv(slopes.T @ slopes)[1, 1] / 12)
+    k = signals[0].coefficients["k"]
+    assert {signal.status for signal in signals} == {"ok"} and holds(k, 2)
+    assert np.ptp(k.interval) == pytest.approx(width, rel=0.3)
+
+
+@pytest.mark.parametrize(("prior", "ends"), [("lognormal(10, 2)", (2.5, 40)), ("uniform(5, 15)", (5, 15))])
+def test_a_prior_alone_gives_the_value_of_a_divisor(prior, ends):
+    (signal,) = pdedsl.fit(DECAY.replace("-k", "-CL/V") + f"prior V ~ {prior}", decay(2)).signals
+    assert signal.status == "ok" and signal.coefficients["CL"].value == pytest.approx(20, rel=0.03)
+    assert signal.coefficients["V"].interval == pytest.approx(ends, rel=0.1)
+
+
+def test_rates_that_swap_with_the_dose_are_a_tie():
+    t = np.linspace(1, 12, 30)
+    data = pd.DataFrame({"t": t, "B": noisy(6.25 * (np.exp(-0.1 * t) - np.exp(-0.5 * t)), 0.01)})
+    (signal,) = pdedsl.fit("lumped A, B\nA_t = -k1*A\nB_t = k1*A - k2*B\nB = 0 at t = 0\nA = A0 at t = 0", data).signals
+    doses = sorted([signal.coefficients["A0"].value, *(other["A0"] for other in signal.alternatives)])
+    assert signal.status == "unidentifiable" and doses == pytest.approx([5, 25], rel=0.03)
+
+
+@pytest.mark.parametrize(
+    ("time", "hours", "amount", "pascals"),
+    [("time_min", 1 / 60, "KPa", 1e3), ("Time in hours", 1, "mTorr", 0.13332), ("T [SEC.]", 1 / 3600, "bar", 1e5)],
+)
+def test_headings_as_people_write_them(time, hours, amount, pascals):
+    data = decay(2).assign(t=TIMES / hours).rename(columns={"t": time, "b": f"b ({amount})"})
+    result = pdedsl.fit(DECAY.replace("b = 1", "b = b0") + "unknown k [1/h], b0 [Pa]", data)
+    assert holds(result.signals[0].coefficients["k"], 2) and holds(result.signals[0].coefficients["b0"], pascals)
+
+
+def test_a_unit_that_is_needed_is_never_guessed():
+    text, hours = DECAY.replace("b = 1", "b = 1[g/kg]"), decay(2).rename(columns={"t": "t [h]"})
+    with pytest.raises(pdedsl.InputError, match="'g/100g', which is no known unit"):
+        pdedsl.fit(text, hours.rename(columns={"b": "b (g/100g)"}))
+    with pytest.raises(pdedsl.InputError, match=r"data\[1\]: t has no unit here"):
+        pdedsl.fit(text, [hours, decay(2)])
+    sensors = pd.DataFrame({"t": TIMES, "u@0.3 (degC)": rod(0.3), "u@0.6 (K)": rod(0.6) + 273.15})
+    with pytest.raises(pdedsl.InputError, match="mix the units"):
+        pdedsl.fit(ROD, sensors)
+
+
+def test_temperatures_their_differences_and_their_spread():
+    text = "lumped T\nT_t = -k*(T - Ta)\nT = T0 at t = 0\nunknown k, Ta [K], T0 [K]\ndrop = T0 - Ta\n"
+    data = pd.DataFrame({"t (min)": TIMES, "T (C)": noisy(20 + 60 * np.exp(-0.3 * TIMES), 0.1)})
+    (signal,) = pdedsl.fit(text + "prior Ta ~ normal(20[degC], 0.09[degF])", data).signals
+    assert signal.coefficients["Ta"].interval == pytest.approx((293.05, 293.25), abs=0.02)
+    assert signal.derived["drop"].unit == "K" and holds(signal.derived["drop"], 60)
+
+
+def test_a_hidden_field_takes_the_unit_of_the_data():
+    truth, (table,) = draw("finite_bath", 0)
+    (signal,) = pdedsl.fit(catalogue()["finite_bath"].replace("300[mm^3]", "0.3[mL]"), table).signals
+    assert all(holds(signal.coefficients[name], value) for name, value in truth.items())
+
+
+def test_what_if_converts_values_whose_unit_is_not_certain():
+    text = catalogue()["pumping_test"].replace("T [m^2/d], S, c [d]", "T, S, c")
+    truth, (table,) = draw("pumping_test", 0)
+    fit = pdedsl.fit(text, table.assign(**{"t [min]": 1440 * table["t [d]"]}).drop(columns="t [d]"))
+    found = pdedsl.simulate(catalogue()["pumping_test"].replace("800[m^3/d]", "9.259[L/s]"), from_=fit)
+    assert found["s"][0, -1, -1] == pytest.approx(closed_forms.pumping_test(np.ones(1), 90, **truth)[0], rel=0.01)
+
+
+def test_the_truth_and_until_are_in_the_units_of_the_data():
+    data = pd.DataFrame(
+        {"t [min]": np.linspace(0, 60, 30), "b": decay(2, np.linspace(0, 1, 30))["b"], "k [1/min]": 0.025}
+    )
+    assert pdedsl.evaluate(STORED / "model_2", data).parameter_mse < 1e-3
+    forecast = pdedsl.predict(STORED / "model_2", data, until=120).forecast
+    assert forecast["t"].attrs["units"] == "h" and forecast["t"][-1] == pytest.approx(2)

@@ -120,11 +120,21 @@ def test_a_model_is_trained_on_a_weight_and_predicts_from_it(tmp_path):
     assert signal.status == "ok" and holds(signal.coefficients["D"], 0.3)
 
 
-@pytest.mark.parametrize(("seed", "status"), [(1018, "ok"), (1109, "ok"), (1165, "unidentifiable")])
-def test_a_sensors_lag_is_not_taken_for_slow_diffusion(seed, status):
+@pytest.mark.parametrize(
+    ("seed", "status"), [(1018, "ok"), (1109, "ok"), (1165, "unidentifiable"), (1122, "ok"), (1185, "ok")]
+)
+def test_a_second_minimum_or_a_plateau_hides_no_answer(seed, status):
     problem = calibration.draw(seed, "measured")
     (signal,) = pdedsl.fit(problem.text, problem.data).signals
     assert signal.status == status
     for name, truth in problem.truth.items():
         low, high = signal.coefficients[name].interval
         assert 0.95 * low < truth < high
+
+
+@pytest.mark.parametrize("seed", [2, 3])
+def test_a_record_that_never_bends_gives_no_diffusivity(seed):
+    t = np.linspace(5, 150, 40)
+    M = 0.12 * np.sqrt(0.05 * t / np.pi)
+    (signal,) = pdedsl.fit("sorption", pd.DataFrame({"t": t, "M": noisy(M, 0.01 * M.std(), seed)})).signals
+    assert signal.status == "unidentifiable" and np.isnan(signal.coefficients["D"].value)

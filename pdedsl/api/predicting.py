@@ -22,6 +22,7 @@ from pdedsl.api.parts import answer_in_parts, each_part, parts_for
 from pdedsl.data.observations import Observations
 from pdedsl.data.read import Source
 from pdedsl.language.family import Family
+from pdedsl.language.units.spelling import conversion
 from pdedsl.learn.store import Model, ModelLike, load_model
 from pdedsl.report.tables import write_table
 from pdedsl.results.horizon import Horizon
@@ -72,7 +73,10 @@ def predict(
         from pdedsl.api import steady
 
         return steady.predict(loaded, stream, output=output, report=report, tol=tol, refine=refine, device=device)
+    unit = stream.head.units.get("t")
     family, stream = aligned_stream(as_trained(loaded.family, stream.head), stream)
+    if until is not None and unit and (factors := conversion(unit, family.units.get("t", unit))):
+        until *= factors[0]
     head, frames = stream.head, len(stream.head.times)
     require(
         frames >= FEWEST_FRAMES or bool(family.starts),

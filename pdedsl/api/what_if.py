@@ -81,7 +81,7 @@ class Fitted:
 
     def _converted(self, name: str, values: np.ndarray) -> np.ndarray:
         old = self.saved.units.get(name, "")
-        new = self.family.units.get(name, old) if old else old
+        new = {**self.family.presumed_units, **self.family.units}.get(name, old) if old else old
         factors = conversion(old, new)
         require(factors is not None, f"the fit has {name} in {old}, which cannot be converted to {new}")
         assert factors is not None

@@ -13,6 +13,7 @@ from pdedsl.data.names import extra_axes, listing
 from pdedsl.data.observations import Observations, Schema
 from pdedsl.data.options import SECONDS
 from pdedsl.errors import InputError
+from pdedsl.language.units.spelling import unit_of_heading
 
 _MOST_SAID = 4
 
@@ -29,7 +30,8 @@ class File:
 
 
 def as_signals(files: Sequence[File], parts: Sequence[Observations], schema: Schema) -> Observations:
-    units = {name: unit for part in reversed(parts) for name, unit in part.units.items()}
+    stated = [pair for part in reversed(parts) for pair in part.units.items()]
+    units = dict(sorted(stated, key=lambda pair: unit_of_heading(pair[1]) is not None))
     parts = [_comparable(file, part, units, files[0], parts[0]) for file, part in zip(files, parts, strict=True)]
     firsts, numbers, labels = dict[object, int](), list[np.ndarray](), list[str]()
     folder = os.path.commonprefix([os.path.join(os.path.dirname(file.label), "") for file in files]).rpartition(os.sep)[
@@ -80,6 +82,13 @@ def _comparable(
         raise InputError(f"{lacking.name}: there is no column for the input {name}, though {holding.name} has one")
     if part.axes != first.axes and set(part.values) == set(first.values):
         raise InputError(f"{file.name}: the axes are {listing(part.axes)}, but {lead.name} has {listing(first.axes)}")
+    for name in (
+        name for name in ("t", *part.axes, *part.values, *part.given) if name in units and name not in part.units
+    ):
+        if name not in file.values and unit_of_heading(units[name]):
+            raise InputError(
+                f"{file.name}: {name} has no unit here, but another file has it in {units[name]}; give it one"
+            )
     try:
         return in_units(part, units)
     except InputError as error:

@@ -11,7 +11,7 @@ import xarray as xr
 from pdedsl.data.observations import Observations
 from pdedsl.data.samples import distinct_points, repeat_number, require_room
 from pdedsl.errors import InputError
-from pdedsl.language.units.spelling import conversion
+from pdedsl.language.units.spelling import conversion, unit_of_heading
 
 # Signals are solved apart if one of them has less than this share of the frames or of the points.
 _ALIKE = 0.75
@@ -81,7 +81,10 @@ def in_units(data: Observations, units: Mapping[str, str]) -> Observations:
     """With each name that has another unit in the data converted to the one here."""
     changes, notes = {}, []
     for name, old in data.units.items():
-        if (found := conversion(old, units.get(name, old))) is None:
+        if unit_of_heading(old) is None:
+            continue
+        # The family has read a heading's C as degC where it must be.
+        if (found := conversion(old, units.get(name, old)) or conversion(f"deg{old}", units[name])) is None:
             raise InputError(f"{name} is in {old} here, which cannot be converted to {units[name]}")
         if found != (1, 0):
             changes[name] = found
@@ -104,6 +107,7 @@ def in_units(data: Observations, units: Mapping[str, str]) -> Observations:
         values={name: converted(name, array) for name, array in data.values.items()},
         std={name: array * changes.get(name, (1.0,))[0] for name, array in data.std.items()},
         given={name: input_(name, array) for name, array in data.given.items()},
+        truth={name: input_(name, array) for name, array in data.truth.items()},
         units={name: units.get(name, old) for name, old in data.units.items()},
         notes=(*data.notes, *notes),
     )

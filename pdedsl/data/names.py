@@ -10,7 +10,7 @@ from difflib import get_close_matches
 from pdedsl.data.observations import Schema
 from pdedsl.data.options import Link, ReadOptions
 from pdedsl.errors import InputError
-from pdedsl.language.units.spelling import unit_of_heading, unit_text
+from pdedsl.language.units.spelling import conversion, unit_of_heading, unit_text
 
 TIME_WORD = re.compile(r"(times?|timestamp|date|date[ _]?time|elapsed)(?![a-z])", re.IGNORECASE)
 _UNIT = re.compile(r"\s*(\((1|[^()=\d.-][^()=]*(\([^()=]*\))?|-|1/[^()=]*)\)|\[[^\[\]=]*\]|/[^=@]*)$")
@@ -137,10 +137,19 @@ def unit_in(label: str) -> str:
 
 
 def known_units(texts: Mapping[str, Iterable[str]]) -> dict[str, str]:
-    """For each name whose headings agree on something that is a unit."""
-    found = {name: set(filter(None, own)) for name, own in texts.items()}
-    units = {name: unit_of_heading(min(own)) for name, own in found.items() if len(own) == 1}
-    return {name: unit_text(unit) for name, unit in units.items() if unit is not None}
+    """For each name whose headings agree on one.
+
+    A text that is no unit stays, for a family that needs one to refuse.
+    """
+    units = {}
+    for name, own in texts.items():
+        found = {text: unit_of_heading(text) for text in own if text}
+        known = {unit_text(unit) for unit in found.values() if unit is not None}
+        if any(conversion(min(known), other) != (1, 0) for other in known):
+            raise InputError(f"the columns of {name} mix the units {listing(sorted(known))}; convert them to one")
+        if known or len(found) == 1:
+            units[name] = min(known or found)
+    return units
 
 
 def natural_order(label: str) -> tuple[float, list[str | int]]:

@@ -76,6 +76,7 @@ def check_family(source: Source, assumed: tuple[str, ...] = ()) -> Family:
         quantities,
         derived=tuple(derived_of(evaluate, defined, unknowns).items()),
         units=units.names,
+        presumed_units=units.presumed,
         names=frozenset(evaluate.scope.names),
         unused=frozenset(name for name in defined if mentions[name] == 1),
         fixed_unknowns=tuple(name for name, _ in source.context.fixed if name not in given),

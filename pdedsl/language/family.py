@@ -218,6 +218,8 @@ class Family:
     sensors: Sensors = attribute(default=(), compare=False)
     # Of the names whose unit is stated, or follows from those that are.
     units: Mapping[str, str] = attribute(default_factory=dict, compare=False)
+    # Of unknowns and inputs whose unit is not certain: the one that their values are in.
+    presumed_units: Mapping[str, str] = attribute(default_factory=dict, compare=False)
     # Every name in the text, and the definitions that no other line uses.
     names: frozenset[str] = attribute(default=frozenset(), compare=False)
     unused: frozenset[str] = attribute(default=frozenset(), compare=False)

@@ -85,7 +85,11 @@ def fit_record(result: Result) -> dict[str, Any]:
         )
     header = {"format": FORMAT, "format_version": FORMAT_VERSION, "family": family.source.text}
     arguments = {unknown.name: unknown.arguments for unknown in family.unknowns}
-    known = {"arguments": arguments, "set": dict(family.source.context.fixed), "units": family.units}
+    known = {
+        "arguments": arguments,
+        "set": dict(family.source.context.fixed),
+        "units": {**family.presumed_units, **family.units},
+    }
     return jsonable(header | known | result.to_json() | {"posteriors": posteriors})
 
 

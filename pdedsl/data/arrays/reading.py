@@ -71,6 +71,7 @@ class _Reader:
                 raise lost_axis(spare, layout)
         truth = {name: self.truth(name, beside, vectors, signals) for name in schema.unknowns if name in beside}
         texts = {name: [self.arrays[label].unit, unit_in(label)] for name, label in (fields | givens | labels).items()}
+        texts |= {name: [self.arrays[name].unit] for name in truth if name in self.arrays}
         return replace(
             joined(parts, [np.arange(signals)] * len(parts), axes),
             given={name: _for_signals(array, signals) for name, array in given.items()},

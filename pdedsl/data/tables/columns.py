@@ -15,6 +15,7 @@ from pdedsl.data.tables.cells import is_value
 from pdedsl.data.tables.sensors import Heading, check_headings, parse_heading
 from pdedsl.data.tables.table import Table
 from pdedsl.errors import InputError
+from pdedsl.language.units.spelling import unit_of_time
 
 
 @dataclass(frozen=True)
@@ -215,7 +216,10 @@ class Columns:
         return not own or any(axis not in one.fixed for series in own for one in series)
 
     def units(self) -> dict[str, str]:
-        texts = {name: list(map(self.table.unit, found)) for name, found in (self.along | self.givens).items()}
+        texts = {
+            name: list(map(self.table.unit, found)) for name, found in (self.along | self.givens | self.truth).items()
+        }
+        texts["t"] = [unit_of_time(self.table.labels[k], self.table.unit(k)) for k in self.along.get("t", ())]
         for name, one in ((name, one) for name, series in self.series.items() for one in series):
             heading = self.headings.get(one.column)
             texts.setdefault(name, []).append((heading and heading.unit) or self.table.unit(one.column))

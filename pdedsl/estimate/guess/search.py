@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -25,7 +24,11 @@ _NOISE = (3e-3, 0.05)
 _FIRST_RANKS, _LATER_RANKS = [0, 1, 4], [2, 9, 14, 21, 30]
 # So many trials near the natural sizes come first, and mostly suffice.
 _FEW_TRIALS = 16
+# How far the trials lie from the natural sizes.
+_DECADES = 3
 _ITERATIONS = 30
+# Data that fix every constant to this share of its value would tell a rough likeness of the answer from it.
+_SHARP = 0.01
 _MOST_SHARING, _MOST_RIVALS = 4, 2
 
 
@@ -64,43 +67,26 @@ def search(experiment: Experiment, population: Population | None, hints: np.ndar
     progress.stage("searching")
     has_inputs = any(given.arguments for given in experiment.family.givens)
     searcher = _Searcher(replace(experiment, corrects_inputs=False) if has_inputs else experiment, population)
-    count = min(64 * 2 ** min(len(heads.unknowns) - 1, 3) * (4 if thorough else 1), 1024)
-    pending, decades = np.arange(len(searcher.groups)), 6 if thorough else 3
-    waves = (
-        [_FIRST_RANKS]
-        if is_linear(experiment.system, tuple(heads.layout.slices)) and not thorough
-        else [_FIRST_RANKS, _LATER_RANKS]
-    )
     if any(unknown.guess is not None for unknown in heads.unknowns):
         searcher.descend([(group, searcher.first[rows]) for group, rows in enumerate(searcher.groups)], heads)
     # People mostly write constants so that they are positive, and a descent that changes a sign often strays.
-    positive = _as_positive(heads)
+    positive, pending = _as_positive(heads), list(range(len(searcher.groups)))
+    count = min(64 * 2 ** min(len(heads.unknowns) - 1, 3) * (4 if thorough else 1), 1024)
     if not thorough and hints is None:
-        trials = spread_of_values(positive, count, decades)[:_FEW_TRIALS]
-        ranked = {group: searcher.ranked(group, trials) for group in pending.tolist()}
-        searcher.descend([(group, ranked[group][rank]) for group in ranked for rank in _FIRST_RANKS], positive)
-        searcher.cross_zero(pending.tolist(), positive)
-        pending = pending[[not searcher.is_settled(group, True) for group in pending.tolist()]]
+        trials = spread_of_values(positive, count, _DECADES)[:_FEW_TRIALS]
+        pending = searcher.try_values(pending, trials, positive, [_FIRST_RANKS])
     is_hasty = len(pending) < len(searcher.groups)
-    for bounds in dict.fromkeys([positive.unknowns, heads.unknowns]) if len(pending) else ():
+    has_one_minimum = is_linear(experiment.system, tuple(heads.layout.slices)) and not thorough
+    waves = [_FIRST_RANKS] if has_one_minimum else [_FIRST_RANKS, _LATER_RANKS]
+    for bounds in dict.fromkeys([positive.unknowns, heads.unknowns]):
         within = replace(heads, unknowns=bounds)
-        trials = spread_of_values(within, count, decades)
+        trials = spread_of_values(within, count, _DECADES * (2 if thorough else 1))
         trials = trials if hints is None else np.vstack([trials, hints.clip(within.lower, within.upper)])
-        ranked = {group: searcher.ranked(group, trials) for group in pending.tolist()}
-        for ranks in waves:
-            searcher.descend([(group, ranked[group][rank]) for group in pending.tolist() for rank in ranks], within)
-            searcher.cross_zero(pending.tolist(), within)
-            if not thorough:
-                pending = pending[[not searcher.is_settled(group, ranks is _FIRST_RANKS) for group in pending.tolist()]]
-        if not len(pending := pending[[not searcher.is_settled(group, False) for group in pending.tolist()]]):
+        pending = searcher.try_values(pending, trials, within, [_FIRST_RANKS + _LATER_RANKS] if thorough else waves)
+        if not (pending := [group for group in pending if not searcher.is_settled(group, twice=False)]):
             break
-    groups = range(len(searcher.groups))
-    searcher.descend([(group, start) for group in groups for start in searcher.along_valley(group)], positive)
-    searcher.descend(
-        [(group, start) for group in groups for start in searcher.exchanged(group)],
-        heads,
-        latents_first=True,
-    )
+    searcher.follow_valleys(positive)
+    searcher.exchange()
     return replace(searcher.minima(), is_hasty=is_hasty)
 
 
@@ -148,6 +134,15 @@ class _Searcher:
         sums = [array.reshape(-1, self.groups.shape[1] * counts.shape[1]).sum(axis=1) for array in (logs, counts)]
         return np.nan_to_num(sums[0] / sums[1], nan=np.inf, posinf=np.inf)
 
+    def try_values(self, groups: list[int], trials: np.ndarray, within: Heads, waves: list[list[int]]) -> list[int]:
+        """Descends from the trials of each wave's ranks, and gives the groups that are still not settled."""
+        ranked = {group: self.ranked(group, trials) for group in groups}
+        for ranks in waves:
+            self.descend([(group, ranked[group][rank]) for group in groups for rank in ranks], within)
+            self.cross_zero(groups, within)
+            groups = [group for group in groups if not self.is_settled(group, twice=ranks is _FIRST_RANKS)]
+        return groups
+
     def ranked(self, group: int, trials: np.ndarray) -> np.ndarray:
         """(trial, member, unknown), best first."""
         starts = np.tile(self.first[self.groups[group]], (len(trials), 1, 1))
@@ -159,8 +154,8 @@ class _Searcher:
         # Where the data cannot tell, the natural sizes come first.
         return starts[np.concatenate(misfits).round(3).argsort(kind="stable")]
 
-    def descend(self, starts: list[tuple[int, np.ndarray]], within: Heads, latents_first: bool = False) -> None:
-        """With `latents_first` they adapt before the heads move, so that a poor start cannot drive good heads off."""
+    def descend(self, starts: list[tuple[int, np.ndarray]], within: Heads, held: np.ndarray | None = None) -> None:
+        """The unknowns that are `held` stay for the first few steps."""
         if not starts:
             return
         rows, unknowns = np.concatenate([self.groups[group] for group, _ in starts]), np.vstack([s for _, s in starts])
@@ -168,8 +163,8 @@ class _Searcher:
         prior = posterior.prior = replace(posterior.prior, heads=within)
         prior.bend_moderately(unknowns, everyone, by_factors=True)
         optimum = Optimum.at(posterior, unknowns)
-        if latents_first:
-            minimise(posterior, optimum, everyone, 4, np.arange(unknowns.shape[1]) < len(within), negligible=1.0)
+        if held is not None:
+            minimise(posterior, optimum, everyone, 4, held, negligible=1.0)
         minimise_from_afar(posterior, optimum, _ITERATIONS)
         variance = np.fmax(optimum.normal.squares / posterior.counts.clip(1), posterior.least_variance)
         matrix = optimum.normal.weighed(variance + 1e-300)[0] + prior.equations(optimum.unknowns, everyone)[0]
@@ -210,27 +205,48 @@ class _Searcher:
         gap, size = abs(other.unknowns - best.unknowns)[:, places], abs(best.unknowns[:, places])
         return bool(((gap > 4 * best.errors[:, places]) & (gap > 0.05 * size)).any())
 
-    def exchanged(self, group: int) -> list[np.ndarray]:
-        """The best minimum with two constants of one kind swapped, as the rates of a chain of reactions may be."""
-        best, heads, starts = self.found[group][0].unknowns, self.heads, []
-        for pair in itertools.combinations(heads.constants.values(), 2):
-            if heads.shared[pair[0]] == heads.shared[pair[1]] and math.isclose(*heads.size[list(pair)], rel_tol=1e-6):
-                starts.append(self.first[self.groups[group]])
-                starts[-1][:, : len(heads)] = best[:, : len(heads)]
-                starts[-1][:, pair] = best[:, pair[::-1]]
-        return [heads.clipped(start) for start in starts[: len(_LATER_RANKS)]]
+    def exchange(self) -> None:
+        """From each best minimum with two constants of a like size swapped, as a chain's rates of reaction may be.
 
-    def along_valley(self, group: int) -> list[np.ndarray]:
-        """The best minimum with its least certain constant a decade up and down. Two processes that can take each
-        other's part, as a sensor's lag and a diffusion time do, have a second minimum there.
+        Those two are held while the rest adapt, so that a poor start or amplitude cannot drive them off.
         """
-        best, places = self.found[group][0], np.array(list(self.heads.constants.values()), int)
-        places = places[(best.unknowns[:, places] > 0).all(axis=0)]
-        if len(places) < 2 or not np.isfinite(best.misfit):
-            return []
-        shares = (best.errors[:, places] / best.unknowns[:, places]).max(axis=0)
-        factors = np.where(np.arange(best.unknowns.shape[1]) == places[shares.argmax()], 10.0, 1.0)
-        return [self.heads.clipped(best.unknowns * factors**way) for way in (-1, 1)]
+        heads, starts, held = self.heads, [], []
+        pairs = {
+            pair: np.ptp(np.log10(heads.size[list(pair)]))
+            for pair in itertools.combinations(heads.constants.values(), 2)
+        }
+        alike = [
+            pair
+            for pair in sorted(pairs, key=pairs.__getitem__)
+            if pairs[pair] < 1 and np.ptp(1 * heads.shared[list(pair)]) == 0
+        ]
+        for (group, rows), pair in itertools.product(enumerate(self.groups), alike[: len(_LATER_RANKS)]):
+            best, start = self.found[group][0].unknowns, self.first[rows]
+            start[:, : len(heads)] = best[:, : len(heads)]
+            start[:, pair] = best[:, pair[::-1]]
+            starts.append((group, heads.clipped(start)))
+            held += [np.isin(np.arange(start.shape[1]), pair)] * len(rows)
+        self.descend(starts, heads, np.array(held))
+
+    def follow_valleys(self, within: Heads) -> None:
+        """From each best minimum, with its least certain constant a decade up and down, at first held or not.
+
+        Two processes that can take each other's part, as a sensor's lag and a diffusion time do, have a second minimum
+        there. A constant that seems undetermined may be on a plateau, and goes farther.
+        """
+        starts, held = [], []
+        for group, (best, *_) in enumerate(self.found):
+            places = np.array(list(self.heads.constants.values()), int)
+            places = places[(best.unknowns[:, places] > 0).all(axis=0)]
+            if len(places) < 2 or not np.isfinite(best.misfit):
+                continue
+            shares = (best.errors[:, places] / best.unknowns[:, places]).max(axis=0)
+            is_moved = np.arange(best.unknowns.shape[1]) == places[shares.argmax()]
+            reach = 0 if shares.max() < _SHARP else 1 if shares.max() < 1 else 3
+            for decades, way, is_held in itertools.product(range(1, reach + 1), (-1, 1), (False, True)):
+                starts.append((group, self.heads.clipped(best.unknowns * 10.0 ** (way * decades * is_moved))))
+                held += [is_moved & is_held] * len(best.unknowns)
+        self.descend(starts, within, np.array(held))
 
     def minima(self) -> Minima:
         rivals = []

@@ -116,7 +116,9 @@ def in_context_of(family: Family, data: Observations) -> tuple[Family, Observati
     observed = dict.fromkeys(
         [*(context.observed or ()), *(name for name in data.values if name not in family.field_names)]
     )
-    units = dict(context.units) | {name: unit for name, unit in data.units.items() if name not in settled}
+    # The truth is for scoring alone, and its unit must not shape the model.
+    hidden = {*settled, *(unknown.name for unknown in family.unknowns)}
+    units = dict(context.units) | {name: unit for name, unit in data.units.items() if name not in hidden}
     family = in_context(family, observed=tuple(observed), units=tuple(units.items()))
     read = [*([] if family.steady else ["t"]), *(axis for axis in data.axes if _has_places(family, data, axis))]
     lacking = [name for name in (*read, *data.values, *data.given) if name in family.units and name not in data.units]

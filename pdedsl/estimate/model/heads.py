@@ -88,6 +88,10 @@ class Heads:
         """The place of each constant."""
         return {u.name: self.layout.slices[u.name].start for u in self.unknowns if not u.arguments}
 
+    @cached_property
+    def with_priors(self) -> frozenset[str]:
+        return frozenset(unknown.name for unknown in self.unknowns if unknown.prior)
+
     def magnitudes(self, values: np.ndarray) -> np.ndarray:
         """What counts as a large change of each output. `values` may hold latent terms after the heads."""
         return np.maximum(abs(values[..., : len(self)]), self.size)

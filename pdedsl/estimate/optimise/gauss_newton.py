@@ -157,6 +157,12 @@ def minimise(
             found = cost(objective, other, objective.squares(other, active[trying]), active[trying])
             wins = found < after[trying]
             there[trying[wins]], after[trying[wins]] = other[wins], found[wins]
+        is_short = ~done & ~(unit * (before - after) > promised / 4) & steps.may_go_by_powers(step)
+        if len(trying := np.flatnonzero(is_short)):
+            other = steps.by_powers(trying, step[trying])
+            found = cost(objective, other, objective.squares(other, active[trying]), active[trying])
+            wins = found < after[trying]
+            there[trying[wins]], after[trying[wins]] = other[wins], found[wins]
         better = after < before
         if better.any():
             optimum.unknowns[active[better]] = there[better]
@@ -231,6 +237,21 @@ class _Steps:
         heads = self.prior.heads
         is_far = abs(step[:, : len(heads)]) > 0.1 * abs(self.here[:, : len(heads)])
         return self.prior.sharing.any((is_far & heads.moves_by_factors).any(axis=1))
+
+    def may_go_by_powers(self, step: np.ndarray) -> np.ndarray:
+        """Whether it is long in a constant that has a prior, and so may follow a valley that only the prior tilts."""
+        places = [place for name, place in self.prior.heads.constants.items() if name in self.prior.heads.with_priors]
+        return self.prior.sharing.any((abs(step[:, places]) > 0.01 * abs(self.here[:, places])).any(axis=1))
+
+    @np.errstate(all="ignore")
+    def by_powers(self, some: np.ndarray, step: np.ndarray) -> np.ndarray:
+        """With every constant moved on a log scale, on which the valley of a product or a ratio is straight."""
+        heads, there = self.prior.heads, self.here[some] + step
+        places = [place for name, place in heads.constants.items() if name not in heads.exponents]
+        values = self.here[some][:, places]
+        powers = np.nan_to_num(step[:, places] / values).clip(-self.longest, self.longest)
+        there[:, places] = np.where(values != 0, values * np.exp(powers), there[:, places])
+        return heads.clipped(there)
 
     def within_limits(
         self, some: np.ndarray, held: np.ndarray, by_factors: bool, longest: float = 0.0

@@ -309,9 +309,14 @@ def _settle(fit: Fit, rows: np.ndarray, knows_noise: bool) -> np.ndarray:
         gained += with_fresh_jacobians(posterior, optimum)
     # The evidence takes the linearised step for granted. Where a fit could not take it, it has not settled.
     squares = optimum.normal.squares[rows]
-    is_short = squares > 2 * optimum.freedom[rows].clip(1) * posterior.variance[rows] + posterior.resolution[rows]
+    freedom = optimum.freedom[rows].clip(1)
+    # A pooled variance is not a signal's own, which may exceed it by chance.
+    allowed = (
+        2 * freedom if prior.sharing.members == 1 else np.maximum(2 * freedom, special.chdtri(freedom, _CHANCE**2))
+    )
+    is_short = squares > allowed * posterior.variance[rows] + posterior.resolution[rows]
     if is_short.any() and not prior.held.any():
-        posterior.variance[rows] = np.where(is_short, squares / optimum.freedom[rows].clip(1), posterior.variance[rows])
+        posterior.variance[rows] = np.where(is_short, squares / freedom, posterior.variance[rows])
         optimum.converged[rows] &= ~is_short.any(axis=1)
     return gained
 

@@ -11,6 +11,7 @@ from pdedsl.estimate.noise.findings import Noise, findings
 from pdedsl.estimate.noise.likelihood import Channel
 from pdedsl.estimate.noise.screening import chances, neighbour_correlation
 from pdedsl.estimate.noise.selection import FALSE_ALARM, FEW_SAMPLES, select
+from pdedsl.estimate.normal import eliminate
 from pdedsl.estimate.optimise.gauss_newton import Optimum
 from pdedsl.estimate.optimise.posterior import Posterior
 
@@ -65,10 +66,13 @@ def reweigh(
     is_suspect &= counts - fitted >= _LEAST_FREEDOM
 
     noises = dict[tuple[int, int], Noise]()
+    from_others = _from_others(posterior, optimum, rows) if is_suspect.any() else ()
     for k, channel in np.argwhere(is_suspect).tolist():
         progress.stage("choosing the noise model")
         key, floor = (int(rows[k]), channel), floors[k, channel]
-        if noise := _noise_of(posterior, optimum, key, weight[k, channel], residuals[k, channel], floor):
+        if noise := _noise_of(
+            posterior, optimum, key, weight[k, channel], residuals[k, channel], floor, [a[k] for a in from_others]
+        ):
             noises[key] = noise
     is_changed = np.isin(rows, [row for row, _ in (*noises, *posterior.noises)])
     is_changed |= (abs(weight - posterior.weight[rows]) > weight / (100 if experiment.data.shares else 2)).any(
@@ -79,6 +83,19 @@ def reweigh(
     return is_changed, pattern
 
 
+def _from_others(posterior: Posterior, optimum: Optimum, rows: np.ndarray) -> tuple[np.ndarray, ...]:
+    """For each row: the normal equations of the rest of its group, in the unknowns that they share with it."""
+    sharing, data = posterior.prior.sharing, optimum.normal[rows].weighed(posterior.variance[rows])
+    matrix, gradient = np.zeros(data[0].shape), np.zeros(data[1].shape)
+    if sharing.members > 1:
+        belief, shared = posterior.prior.equations(optimum.unknowns[rows], rows), np.flatnonzero(sharing.shared)
+        own = eliminate(data[0] + belief[0], data[1] + belief[1], sharing.shared)
+        groups = [array.reshape(-1, sharing.members, *array.shape[1:]) for array in own]
+        rest = [(group.sum(axis=1, keepdims=True) - group).reshape(len(rows), *group.shape[2:]) for group in groups]
+        matrix[:, shared[:, None], shared], gradient[:, shared] = rest
+    return matrix, gradient
+
+
 def _noise_of(
     posterior: Posterior,
     optimum: Optimum,
@@ -86,6 +103,7 @@ def _noise_of(
     weight: np.ndarray,
     residuals: np.ndarray,
     floor: float,
+    from_others: list[np.ndarray],
 ) -> Noise | None:
     """None if it is white."""
     experiment, (row, channel), samples = posterior.experiment, key, np.flatnonzero(weight)
@@ -105,8 +123,8 @@ def _noise_of(
         weight[samples],
         residuals[samples],
         np.nan_to_num(jacobian[:, samples]) * is_free[:, None],
-        (data[0] + belief[0])[0] * np.outer(is_free, is_free),
-        (data[1] + belief[1])[0] * is_free,
+        (data[0] + belief[0] + from_others[0])[0] * np.outer(is_free, is_free),
+        (data[1] + belief[1] + from_others[1])[0] * is_free,
         floor,
         (experiment.sensor_offsets, channel in experiment.floating),
     )

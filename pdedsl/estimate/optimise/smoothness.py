@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from pdedsl.estimate.model.blocks import Block
+from pdedsl.estimate.noise.pooling import moderated
 from pdedsl.estimate.normal import diagonal, eliminate, outer
 from pdedsl.estimate.optimise.evidence import Choice, Evidence
 from pdedsl.estimate.optimise.gauss_newton import Objective, Optimum
@@ -86,7 +87,11 @@ def _noise_variance(objective: Objective, optimum: Optimum, rows: np.ndarray) ->
     # A stated deviation stands unless the residual is far too small for it.
     stated = objective.stated[rows] ** 2
     stated = np.where(special.chdtr(freedom, squares / stated) > 1e-4, stated, 0.0)
-    found = np.maximum(np.maximum(squares / freedom, stated), objective.least_variance[rows])
+    own = np.maximum(squares / freedom, objective.least_variance[rows])
+    for channel in range(own.shape[1]) if prior.sharing.members > 1 else ():
+        is_pooled = (counts[:, channel] > 0) & (stated[:, channel] == 0) & (own[:, channel] > 0)
+        own[is_pooled, channel] = moderated(own[is_pooled, channel], freedom[is_pooled, channel])
+    found = np.maximum(np.maximum(own, stated), objective.least_variance[rows])
     optimum.variances[rows] *= (found / variance).mean(axis=1, keepdims=True)
     return found
 

@@ -8,7 +8,8 @@ from pdedsl import progress
 from pdedsl.estimate.normal import diagonal
 from pdedsl.estimate.optimise.gauss_newton import Optimum, cost, minimise
 from pdedsl.estimate.optimise.nearby import rise
-from pdedsl.estimate.optimise.refinement import Fit
+from pdedsl.estimate.optimise.posterior import Posterior
+from pdedsl.estimate.optimise.refinement import Fit, forward_model, tolerance_for
 from pdedsl.estimate.verdict.uncertainty import Uncertainty
 
 # Within this share of a constant's size, a model is as good as linear in it.
@@ -89,7 +90,10 @@ class _Walk:
     def _moved(self, walks: np.ndarray, points: np.ndarray, by: np.ndarray, distance: np.ndarray) -> np.ndarray:
         """(walk * member, unknown). Other outputs that keep their sign follow by factors, so that they do."""
         heads, step = self.fit.experiment.heads, self.slopes[walks] * (self.way[walks] * by)[:, None, None]
-        follows = np.pad(heads.is_scale, (0, points.shape[2] - len(heads))) & ~self.held[walks] & (step * points < 0)
+        # What is in proportion to a divisor shrinks with it, and never passes 0.
+        is_factor = heads.is_scale | (self.is_reciprocal[walks, None, None] & ~heads.in_function)
+        follows = np.pad(is_factor, ((0, 0), (0, 0), (0, points.shape[2] - len(heads))))
+        follows = follows & ~self.held[walks] & (step * points < 0)
         step[follows] = points[follows] * np.expm1(step[follows] / points[follows])
         points, way, value = points + step, self.way[walks], self.value[walks]
         distance = np.where(self.is_reciprocal[walks], _from_reciprocal(distance, way * value), distance)
@@ -112,6 +116,34 @@ class _Walk:
             ends[is_off] = self._profiled(walks[is_off], distance[is_off])
         return np.where(is_at_bound, self.width, ends)
 
+    def _settled(self, walks: np.ndarray, posterior: Posterior, optimum: Optimum) -> np.ndarray:
+        """The ratios, once the other unknowns have followed."""
+        fit, rows = self.fit, self.rows[walks].ravel()
+        held, everyone = self.held[walks].reshape(len(rows), -1), np.arange(len(rows))
+        minimise(posterior, optimum, everyone, 8, held, negligible=_CLOSE * float(np.median(self.limit[walks])))
+        least = cost(posterior, fit.optimum.unknowns[rows], fit.optimum.normal.squares[rows], everyone)
+        return self._ratios(walks, cost(posterior, optimum.unknowns, optimum.normal.squares, everyone) - least)
+
+    def _is_grid_to_blame(
+        self, walks: np.ndarray, posterior: Posterior, optimum: Optimum, ratios: np.ndarray
+    ) -> np.ndarray:
+        """For each walk: whether the grid, which was chosen at the best values, errs enough here to pass for an end."""
+        is_far = self.fit.experiment.heads.are_unlike(self.best[walks, 0], optimum.unknowns[:: self.members.shape[1]])
+        is_far &= (ratios > 1 - 2 * _CLOSE) & ~optimum.failed[:: self.members.shape[1]]
+        if len(rows := np.flatnonzero(np.repeat(is_far, self.members.shape[1]))):
+            points = optimum.unknowns[rows]
+            errors = posterior.forward.grid_error(points, posterior.signals[rows], posterior.predictions(points, rows))
+            squares = (posterior.squares_of(errors, rows) / posterior.variance[rows]).sum(axis=1)
+            is_far[is_far] = squares.reshape(is_far.sum(), -1).sum(axis=1) > _CLOSE * self.limit[walks[is_far]]
+        return is_far
+
+    def _on_own_grid(self, walk: int, points: np.ndarray) -> tuple[float, np.ndarray]:
+        rows, posterior = self.rows[walk], self.fit.posterior.copies(self.rows[walk])
+        posterior.forward = forward_model(posterior.forward.latents)
+        posterior.forward.use_grid_for(points, rows, tolerance_for(self.fit.posterior, rows) / 2, True)
+        optimum = Optimum.at(posterior, points)
+        return float(self._settled(np.array([walk]), posterior, optimum)[0]), optimum.unknowns
+
     def _profiled(self, walks: np.ndarray, distance: np.ndarray) -> np.ndarray:
         """By the secant method, between the farthest point inside and the nearest one outside."""
         fit, size = self.fit, self.best.shape[2]
@@ -123,10 +155,10 @@ class _Walk:
             optimum = Optimum.at(
                 posterior, self._moved(own, points[going], distance[going] - inside[0, going], distance[going])
             )
-            held = self.held[own].reshape(-1, size)
-            minimise(posterior, optimum, everyone, 8, held, negligible=_CLOSE * float(np.median(self.limit[own])))
-            least = cost(posterior, fit.optimum.unknowns[rows], fit.optimum.normal.squares[rows], everyone)
-            ratios = self._ratios(own, cost(posterior, optimum.unknowns, optimum.normal.squares, everyone) - least)
+            ratios = self._settled(own, posterior, optimum)
+            for k in np.flatnonzero(self._is_grid_to_blame(own, posterior, optimum, ratios)):
+                members = everyone.reshape(len(own), -1)[k]
+                ratios[k], optimum.unknowns[members] = self._on_own_grid(own[k], optimum.unknowns[members])
             is_inside, before = ratios < 1, inside[:, going]
             points[going[is_inside]] = optimum.unknowns.reshape(len(own), -1, size)[is_inside]
             for known, chosen in ((inside, is_inside), (outside, ~is_inside)):

@@ -20,10 +20,18 @@ from pdedsl.language.expressions import Evaluator, Leaf
 from pdedsl.language.names import name_tokens
 from pdedsl.language.source import Source
 from pdedsl.language.syntax import Statements
+from pdedsl.language.units.preferences import Preferences
 from pdedsl.language.units.relations import Form, Relations, Term
-from pdedsl.language.units.spelling import Unit, measure, named, parse_unit, product, unit_of_heading, unit_text
-
-_TEMPERATURE = (("[temperature]", 1),)
+from pdedsl.language.units.spelling import (
+    TEMPERATURE,
+    Unit,
+    measure,
+    named,
+    parse_unit,
+    product,
+    unit_of_heading,
+    unit_text,
+)
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,8 @@ class Units:
     names: Mapping[str, str] = field(default_factory=dict)
     conversions: dict[Leaf, tuple[sp.Expr, sp.Expr]] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    # Those that follow only if the bare numbers have none. The values are in these all the same.
+    presumed: Mapping[str, str] = field(default_factory=dict)
 
 
 class _Reduced(NamedTuple):
@@ -47,7 +57,11 @@ def read_units(evaluate: Evaluator, statements: Statements) -> Units:
     """A text that states no unit is never converted or refused, and has only those that follow from the data's."""
     source, scope = evaluate.source, evaluate.scope
     stated = _stated(source, statements)
-    headings = {name: unit_of_heading(text) for name, text in source.context.units if name in scope.names}
+    texts = {name: text for name, text in source.context.units if name in scope.names}
+    # A coulomb and a farad are rarer than a temperature, unless the text itself has them.
+    degrees = {"C", "F"} - {name for unit in stated.values() for name in unit}
+    degrees = degrees if any(measure(unit).dimension == TEMPERATURE for unit in stated.values()) else set()
+    headings = {name: unit_of_heading(f"deg{text}" if text in degrees else text) for name, text in texts.items()}
     of_data: dict[Leaf, Unit] = {name: unit for name, unit in headings.items() if unit is not None}
     if not stated and not of_data:
         return Units()
@@ -74,7 +88,11 @@ def read_units(evaluate: Evaluator, statements: Statements) -> Units:
     inference = _Inference(evaluate, Relations(evaluate, statements, bool(stated)), of_data | stated)
     conflicts = inference.solve()
     if stated:
-        return inference.converting(conflicts, {line.meta.line for line in statements.simulate})
+        units = inference.converting(conflicts, {line.meta.line for line in statements.simulate})
+        for name in (name for name, unit in headings.items() if unit is None and name in units.names):
+            cause = f"the data have {name} in '{texts[name]}', which is no known unit"
+            raise InputError(f"{cause}, and the family needs one; write it as in `{name} [{units.names[name]}]`")
+        return units
     is_coherent = all(term in inference.relations.pure or _is_one(gap) for _, term, gap in conflicts)
     found = {name: inference.reduced({name: Fraction(1)}) for name in (inference.names if is_coherent else of_data)}
     return Units({str(name): unit_text(own.unit) for name, own in found.items() if not own.open and own.unit})
@@ -158,8 +176,13 @@ class _Inference:
         for name in self.evaluate.scope.equations:
             conversions[f"{name}_t"] = (conversions[name][0] / conversions["t"][0], sp.S.Zero)
         is_certain = {leaf: not self.reduced({leaf: Fraction(1)}).open for leaf in units}
-        names = {name: unit_text(units[name]) for name in self.names if is_certain[name] and units[name]}
-        notes = []
+        texts = {name: text for name in self.names if units[name] and (text := self._printed(name, units[name]))}
+        names = {name: text for name, text in texts.items() if is_certain[name]}
+        presumed = {
+            name: text for name, text in texts.items() if name in self.evaluate.scope.inputs and name not in names
+        }
+        listed = ", ".join(f"{name} is in {text}" for name, text in presumed.items())
+        notes = [f"if the bare numbers have no unit, {listed}"] if presumed else []
         for leaf, tree in self.relations.numbers.items():
             # Only a compound unit can surprise.
             if (
@@ -170,7 +193,9 @@ class _Inference:
                 and units[leaf] not in self.known.values()
             ):
                 notes.append(f"{tree.children[0]} on line {tree.meta.line} is taken to be in {unit_text(units[leaf])}")
-        return Units(names, {leaf: pair for leaf, pair in conversions.items() if pair != (1, 0)}, tuple(notes))
+        return Units(
+            names, {leaf: pair for leaf, pair in conversions.items() if pair != (1, 0)}, tuple(notes), presumed
+        )
 
     def _refuse(self, first: Term, second: Term) -> None:
         source = self.evaluate.source
@@ -184,49 +209,41 @@ class _Inference:
         raise source.error(second.tree, f"the units cannot agree: {cause}", hint)
 
     def _chosen(self) -> dict[Leaf, Unit]:
-        """A unit for every leaf.
-
-        One that is inferred uses the first unit of each kind that the data or the text has.
-        """
-        firsts: dict[object, str] = {}
-        chosen: dict[Leaf, Unit] = {}
-
-        def register(unit: Unit) -> None:
-            for name in unit:
-                firsts.setdefault(measure({name: Fraction(1)}).dimension, name)
-
-        def in_firsts(unit: Unit) -> Unit:
-            register(unit)
-            # V, where the text has that, and not ohm*mA.
-            for own in (own for own in self.known.values() if len(unit) > 1 and list(own.values()) == [1]):
-                if measure(own).dimension == measure(unit).dimension != _TEMPERATURE:
-                    return own
-            kinds = [
-                ({firsts[measure({name: Fraction(1)}).dimension]: Fraction(1)}, power) for name, power in unit.items()
-            ]
-            return product(*kinds) if measure(unit).dimension else {}
-
-        leaves = {
-            leaf for terms in (*self.relations.alike, self.relations.pure) for term in terms for leaf in term.form
-        }
-        for name in (name for name in self.names if name in self.known and name not in self.evaluate.scope.inputs):
-            register(self.known[name])
-        for leaf in dict.fromkeys([*self.names, *self.known, *self.relations.numbers, *sorted(leaves, key=str)]):
-            unit = self.reduced({leaf: Fraction(1)}).unit
-            opposite = self._stated_opposite(leaf)
+        """A unit for every leaf. One that is inferred is put in the terms of the data, or else of the text."""
+        own = [name for name in self.names if name in self.known and name not in self.evaluate.scope.inputs]
+        preferences = Preferences([self.known[name] for name in own], list(self.known.values()))
+        terms = [term for terms in (*self.relations.alike, self.relations.pure) for term in terms]
+        leaves, chosen = sorted({leaf for term in terms for leaf in term.form}, key=str), dict[Leaf, Unit]()
+        for leaf in dict.fromkeys([*self.names, *self.known, *self.relations.numbers, *leaves]):
+            unit, opposite = self.reduced({leaf: Fraction(1)}).unit, self._stated_opposite(leaf)
             if leaf in self.known:
                 chosen[leaf] = unit
             elif leaf in self.evaluate.scope.equations and opposite:
                 chosen[leaf] = opposite
-            elif measure(unit).dimension == _TEMPERATURE:
-                chosen[leaf] = in_firsts(unit)
+            elif measure(unit).dimension == TEMPERATURE:
+                chosen[leaf] = self._scale_of(leaf) or preferences.spelled(unit)
             elif leaf in self.of_data:
-                chosen[leaf] = unit if unit in self.known.values() else in_firsts(unit)
+                chosen[leaf] = unit if unit in self.known.values() else preferences.spelled(unit)
             else:
                 stays = opposite is not None or any(unit == chosen[name] for name in self.of_data)
-                chosen[leaf] = unit if stays else in_firsts(unit)
-            register(chosen[leaf])
+                chosen[leaf] = unit if stays else preferences.spelled(unit)
+            preferences.register(chosen[leaf])
         return chosen
+
+    def _scale_of(self, leaf: Leaf) -> Unit | None:
+        """A sum of temperatures that are all stated on one scale is on that scale."""
+        addends = self.relations.defined[leaf].addends if leaf in self.relations.defined else ()
+        units = [self.known.get(own) for own, _ in addends]
+        return units[0] if len(units) > 1 and all(unit == units[0] for unit in units) else None
+
+    def _printed(self, name: str, unit: Unit) -> str:
+        """A sum of temperatures in degC may be a difference, and one with a bare number may be on any scale."""
+        addends = self.relations.defined[name].addends if name in self.relations.defined else ()
+        if len(addends) < 2 or not measure(unit).offset:
+            return unit_text(unit)
+        if any(leaf in self.relations.numbers and leaf not in self.known for leaf, _ in addends):
+            return ""
+        return {0: f"delta_{unit_text(unit)}", 1: unit_text(unit)}.get(sum(sign for _, sign in addends), "")
 
     def _stated_opposite(self, leaf: Leaf) -> Unit | None:
         """The unit of a stated name or number that it is set against alone, as a bound, a start or a definition is."""
@@ -236,7 +253,8 @@ class _Inference:
 
     def _refuse_raised_celsius(self, units: Mapping[Leaf, Unit]) -> None:
         for term in self.relations.raised:
-            for leaf in (leaf for leaf in term.factors if measure(units.get(leaf, {})).offset):
+            named_or_stated = [leaf for leaf in term.factors if isinstance(leaf, str) or leaf in self.known]
+            for leaf in (leaf for leaf in named_or_stated if measure(units.get(leaf, {})).offset):
                 cause = f"a temperature in {unit_text(units[leaf])} stands in a power or an exponential"
                 hint = "state it in K, or add its zero, as in (T + 273.15)"
                 raise self.evaluate.source.error(term.tree, cause, hint)
@@ -246,7 +264,7 @@ class _Inference:
         offsets, scope = {}, self.evaluate.scope
         for terms in self.relations.alike:
             addends = [pair for term in terms for pair in term.addends if pair[0] in units]
-            addends = [(leaf, sign) for leaf, sign in addends if measure(units[leaf]).dimension == _TEMPERATURE]
+            addends = [(leaf, sign) for leaf, sign in addends if measure(units[leaf]).dimension == TEMPERATURE]
             zeros = {leaf: measure(units[leaf]).offset for leaf, _ in addends}
             unbalanced = sum(sign * zeros[leaf] for leaf, sign in addends)
             opposed = [leaf for leaf, sign in addends if sign * unbalanced < 0]

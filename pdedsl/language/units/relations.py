@@ -56,9 +56,13 @@ class Relations:
         for line in statements.of_kind("equality"):
             if not any(line.children[1] is body for body in defining):
                 self._equate(*(self._term(side, {}) for side in line.children))
-        for name, definition in self.scope.definitions.items():
-            if not definition.parameters:
-                self._equate(self._leaf(name, definition.name), self._defined(name, definition.name))
+        self.defined = {
+            name: self._defined(name, definition.name)
+            for name, definition in self.scope.definitions.items()
+            if not definition.parameters
+        }
+        for name, term in self.defined.items():
+            self._equate(self._leaf(name, term.tree), term)
         for line in statements.simulate if with_recipe else ():
             self._declaration(line)
 
@@ -73,12 +77,19 @@ class Relations:
         elif kind in ("prior", "draw"):
             for number, argument in enumerate(line.children[2:]):
                 key, value = argument.children if argument.data == "keyword" else ("", argument)
-                key = key or {("gp", 0): "length", ("binary", 2): "length", ("lognormal", 1): "factor"}.get(
-                    (line.children[1], number), ""
-                )
+                key = key or {
+                    ("gp", 0): "length",
+                    ("binary", 2): "length",
+                    ("lognormal", 1): "factor",
+                    ("normal", 1): "std",
+                    ("gp", 2): "std",
+                }.get((line.children[1], number), "")
                 if key == "length":
                     along = self.scope.inputs.get(first.children[0]) or self.evaluate.coordinates
                     self._equate(self._leaf(along[0], value), self._term(value, {}))
+                elif key == "std":
+                    # It is a difference, which no zero of a scale shifts.
+                    self._equate(*(Term(self._term(side, {}).form, side) for side in (first, value)))
                 elif key != "factor":
                     self._equate(self._term(first, {}), self._term(value, {}))
         elif kind == "observe":

@@ -14,7 +14,9 @@ from typing import Any, TypeAlias, TypeVar
 Key = TypeVar("Key", bound=Hashable)
 Unit: TypeAlias = dict[str, Fraction]
 
+TEMPERATURE = (("[temperature]", 1),)
 _LONGEST = 60
+_DEGREES = re.compile(r"(?:\bdeg(?:rees?)?\.?|°|\bo)[ _]?(c|f)(?:elsius|ahrenheit)?\b", re.IGNORECASE)
 _TOKEN = re.compile(
     r"\s*(?:([*/.·(])|(°?[^\W\d]+|%|°|1(?!\d)|\))(?:\^|\*\*)?(\(-?\d{1,2}/[1-9]\)|-?\d{1,2}(?:\.\d+)?)?)"
 )
@@ -56,7 +58,8 @@ def parse_unit(text: str) -> Unit | None:
 
 def unit_text(unit: Mapping[str, Fraction]) -> str:
     def part(name: str, power: Fraction) -> str:
-        return name if power == 1 else f"{name}^{float(power):g}"
+        exponent = f"{float(power):g}" if 1000 % power.denominator == 0 else f"({power})"
+        return name if power == 1 else f"{name}^{exponent}"
 
     above = [part(name, power) for name, power in unit.items() if power > 0]
     below = [part(name, -power) for name, power in unit.items() if power < 0]
@@ -106,8 +109,24 @@ def measure(unit: Mapping[str, Fraction]) -> Measure:
 
 def unit_of_heading(text: str) -> Unit | None:
     """None for what only looks like one, as in `u (raw)`."""
-    unit = parse_unit(text)
+    unit = parse_unit(_DEGREES.sub(lambda match: f"deg{match[1].upper()}", text).removesuffix("."))
+    unit = unit and {_in_its_case(name): power for name, power in unit.items()}
     return unit if unit is not None and (not unit or any(map(named, unit))) else None
+
+
+def _in_its_case(name: str) -> str:
+    """KPa, mTorr or SEC. An M stays, since it may be mega."""
+    first = name[0] if name[0] == "M" and len(name) > 2 and not name.isupper() else name[0].lower()
+    spellings = (name, name[0] + name[1:].lower(), first + name[1:], first + name[1:].lower(), name.lower())
+    return next(filter(named, spellings), name) if len(name) > 1 else name
+
+
+def unit_of_time(label: str, text: str) -> str:
+    """Of a column of times with this heading and this `text` in its brackets: `T [S]`, `time_min`, `Time in hours`."""
+    for word in [text, text.lower()] if text else re.split(r"[\W_]+", label.lower())[1:][-1:]:
+        if (unit := unit_of_heading(word)) and measure(unit).dimension == (("[time]", 1),):
+            return word
+    return text
 
 
 def conversion(old: str, new: str) -> tuple[float, float] | None:
