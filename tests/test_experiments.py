@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 from laboratory import closed_forms, draw
+from scipy.optimize import curve_fit
 
 import pdedsl
 from pdedsl.language.load import catalogue
@@ -314,3 +315,19 @@ def test_the_truth_and_until_are_in_the_units_of_the_data():
     assert pdedsl.evaluate(STORED / "model_2", data).parameter_mse < 1e-3
     forecast = pdedsl.predict(STORED / "model_2", data, until=120).forecast
     assert forecast["t"].attrs["units"] == "h" and forecast["t"][-1] == pytest.approx(2)
+
+
+def test_arrhenius_law_over_a_narrow_range_has_the_intervals_of_its_logarithmic_form():
+    t, kelvins = np.linspace(0, 10, 20), np.array([321.0, 323, 325])
+
+    def curves(_, log_rate, E):
+        return np.exp(-np.outer(np.exp(log_rate - E * (1 / kelvins - 1 / 298)), t)).ravel()
+
+    b = noisy(curves(None, -3.5, 7200), 0.06, 1)
+    best, covariance = curve_fit(curves, None, b, [-3.5, 7200], np.full(60, 0.06), absolute_sigma=True)
+    ends = best[:, None] + 1.96 * np.sqrt(np.diag(covariance))[:, None] * [-1, 1]
+    text = DECAY + "k = A*exp(-E/Temp)\nk25 = A*exp(-E/298)\ngiven Temp\nshared A, E"
+    files = [pd.DataFrame({"t": t, "Temp": at, "b": own}) for at, own in zip(kelvins, b.reshape(3, -1), strict=True)]
+    signal = pdedsl.fit(text, files, std=0.06).signals[0]
+    assert signal.coefficients["E"].interval == pytest.approx(ends[1], abs=0.1 * np.ptp(ends[1]))
+    assert np.log(signal.derived["k25"].interval) == pytest.approx(ends[0], abs=0.15 * np.ptp(ends[0]))

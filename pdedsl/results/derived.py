@@ -45,24 +45,15 @@ def derive(
         for other in (other for other in slopes if other in settled):
             variance += (slopes[other] * np.ptp(settled[other].interval) / (2 * Z_95)) ** 2
         is_open = np.array([bool(verdict.undetermined[row] & set(own)) for row in rows])
-        # What keeps its sign is as uncertain upward, by a factor, as downward.
-        signed = {
-            plain(other): sp.Dummy(positive=True)
-            for other, sign in zip(own, heads.lower[places], strict=True)
-            if sign >= 0
-        }
-        by_factors = any(factor.func == sp.exp or factor.is_Pow or len(own) > 1 for factor in sp.Mul.make_args(formula))
-        by_factors = (
-            by_factors and (formula.xreplace(signed).as_independent(*signed.values(), *map(plain, own))[1]).is_positive
-        )
         values, ends = fit.optimum.unknowns[rows][:, places], verdict.intervals[rows][:, places]
-        stretch = _stretch(values, ends, quantile[:, None] * np.sqrt(diagonal(covariance)), gradient, bool(by_factors))
+        # A product whose factors keep their signs is as uncertain upward, by a factor, as downward.
+        is_base = np.array([other not in heads.exponents for other in own], bool)
+        by_factors = _is_product(formula, own) & (ends * values[..., None] >= 0)[:, is_base].all(axis=(1, 2))
+        widths = quantile[:, None] * np.sqrt(diagonal(covariance))
+        stretch = _stretch(values, ends, widths, gradient, by_factors[:, None] & is_base)
         reach = (quantile * np.sqrt(variance))[:, None] * np.where(is_open[:, None], 1, stretch) * [-1, 1]
-        interval = (
-            value[:, None] * np.exp(reach / abs(value[:, None]) * np.sign(value[:, None]))
-            if by_factors
-            else value[:, None] + reach
-        )
+        middle = value[:, None]
+        interval = np.where(by_factors[:, None], middle * np.exp(reach / middle), middle + reach)
         if len(own) == 1 and not set(slopes) & set(settled):
             mapped = np.array([_evaluated(formula, known | {own[0]: end}, len(rows)) for end in ends[:, 0].T]).T
             is_monotone = (mapped[:, 0] - value) * (mapped[:, 1] - value) <= 0
@@ -94,15 +85,19 @@ def _evaluated(formula: sp.Expr, known: Mapping[str, np.ndarray | float], count:
     return np.broadcast_to(numpy_function((formula,))(known)[0], count).astype(float)
 
 
+def _is_product(formula: sp.Expr, unknowns: Sequence[str]) -> bool:
+    """Of powers or exponentials of these, or of several of them."""
+    positive = {plain(name): sp.Dummy(positive=True) for name in unknowns}
+    varying = formula.xreplace(positive).as_independent(*positive.values())[1]
+    return bool(varying.is_positive and not varying.is_Symbol and not varying.is_Add)
+
+
 def _stretch(
-    values: np.ndarray, ends: np.ndarray, widths: np.ndarray, gradient: np.ndarray, by_factors: bool
+    values: np.ndarray, ends: np.ndarray, widths: np.ndarray, gradient: np.ndarray, by_factors: np.ndarray
 ) -> np.ndarray:
     """(signal, side): how far beyond the linearised the ends lie, averaged over the constants that push that way."""
-    reach = abs(ends - values[..., None])
-    if by_factors:
-        reach = np.where(
-            ends * values[..., None] >= 0, abs(values[..., None] * np.log(ends / values[..., None])), reach
-        )
+    logged = abs(values[..., None] * np.log(ends / values[..., None]))
+    reach = np.where(by_factors[..., None], logged, abs(ends - values[..., None]))
     ratios = np.fmax(reach / widths[..., None], 1)
     ratios = np.where(gradient[..., None] < 0, ratios[..., ::-1], ratios)
     weights = ((gradient * widths) ** 2)[..., None] + 1e-300

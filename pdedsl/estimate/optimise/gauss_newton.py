@@ -239,8 +239,9 @@ class _Steps:
         return self.prior.sharing.any((is_far & heads.moves_by_factors).any(axis=1))
 
     def may_go_by_powers(self, step: np.ndarray) -> np.ndarray:
-        """Whether it is long in a constant that has a prior, and so may follow a valley that only the prior tilts."""
-        places = [place for name, place in self.prior.heads.constants.items() if name in self.prior.heads.with_priors]
+        """Whether it is long where valleys are long: beside an exponent, or where only a prior tilts them."""
+        heads = self.prior.heads
+        places = [place for name, place in heads.constants.items() if name in heads.with_priors | heads.exponents]
         return self.prior.sharing.any((abs(step[:, places]) > 0.01 * abs(self.here[:, places])).any(axis=1))
 
     @np.errstate(all="ignore")

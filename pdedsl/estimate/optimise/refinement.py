@@ -269,6 +269,10 @@ def refine(
         if len(changed := pending[is_coarse | is_changed]):
             optimum.linearise(posterior, changed)
         pending = pending[sharing.any(is_coarse | is_changed | is_waiting | is_early)]
+    if experiment.family.derived and len(rows := optimum.usable(posterior.prior, everyone)):
+        # A derived quantity's error may be a small difference of large ones, so all slopes must be of one point.
+        posterior.forget()
+        optimum.linearise(posterior, rows)
     for key, noise in posterior.noises.items():
         fit.pattern[key] = noise.pattern
     fit.pattern[:] /= experiment.spread

@@ -93,8 +93,13 @@ class _Walk:
         # What is in proportion to a divisor shrinks with it, and never passes 0.
         is_factor = heads.is_scale | (self.is_reciprocal[walks, None, None] & ~heads.in_function)
         follows = np.pad(is_factor, ((0, 0), (0, 0), (0, points.shape[2] - len(heads))))
-        follows = follows & ~self.held[walks] & (step * points < 0)
-        step[follows] = points[follows] * np.expm1(step[follows] / points[follows])
+        follows = follows & (step * points < 0)
+        # An exponent's prefactors follow it by factors, both ways.
+        is_exponent = heads.each([unknown.name in heads.exponents for unknown in heads.unknowns]).astype(bool)
+        is_prefactor = is_exponent[self.place[walks], None, None] & ~is_exponent & ~heads.in_function
+        follows[..., : len(heads)] |= is_prefactor & (points[..., : len(heads)] != 0)
+        follows &= ~self.held[walks]
+        step[follows] = points[follows] * np.expm1((step[follows] / points[follows]).clip(max=100))
         points, way, value = points + step, self.way[walks], self.value[walks]
         distance = np.where(self.is_reciprocal[walks], _from_reciprocal(distance, way * value), distance)
         points[np.arange(len(walks)), :, self.place[walks]] = (value + way * distance)[:, None]
