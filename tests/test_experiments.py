@@ -331,3 +331,13 @@ def test_arrhenius_law_over_a_narrow_range_has_the_intervals_of_its_logarithmic_
     signal = pdedsl.fit(text, files, std=0.06).signals[0]
     assert signal.coefficients["E"].interval == pytest.approx(ends[1], abs=0.1 * np.ptp(ends[1]))
     assert np.log(signal.derived["k25"].interval) == pytest.approx(ends[0], abs=0.15 * np.ptp(ends[0]))
+
+
+def test_a_stopwatch_and_a_column_of_percentages():
+    minutes = np.arange(30) / 3
+    b = np.exp(-0.3 * minutes) * noisy(np.ones(30), 0.02)
+    data = pd.DataFrame(
+        {"time (mm:ss)": [f"{k // 3:02}:{20 * (k % 3):02}" for k in range(30)], "b (mM)": b, "CV (%)": 2}
+    )
+    k = pdedsl.fit(DECAY + "unknown k [1/min]", data, std="CV (%)").signals[0].coefficients["k"]
+    assert holds(k, 0.3) and np.ptp(k.interval) == pytest.approx(2 * 1.96 * 0.02 / np.linalg.norm(minutes), rel=0.1)

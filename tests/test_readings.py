@@ -138,3 +138,15 @@ def test_a_record_that_never_bends_gives_no_diffusivity(seed):
     M = 0.12 * np.sqrt(0.05 * t / np.pi)
     (signal,) = pdedsl.fit("sorption", pd.DataFrame({"t": t, "M": noisy(M, 0.01 * M.std(), seed)})).signals
     assert signal.status == "unidentifiable" and np.isnan(signal.coefficients["D"].value)
+
+
+def test_several_periods_of_an_oscillator_need_no_guess():
+    t = np.linspace(0, 30, 40)
+
+    def rate(_, y):
+        return [y[0] * (0.9 - 0.05 * y[1]), y[1] * (0.02 * y[0] - 0.7)]
+
+    H, L = noisy(solve_ivp(rate, (0, 30), [30, 4], t_eval=t, rtol=1e-9).y, 1)
+    text = "lumped H, L\nH_t = H*(a - b*L)\nL_t = L*(d*H - c)\nH = 30 at t = 0\nL = 4 at t = 0"
+    (signal,) = pdedsl.fit(text, pd.DataFrame({"t": t, "H": H, "L": L})).signals
+    assert signal.status == "ok" and holds(signal.coefficients["a"], 0.9) and holds(signal.coefficients["d"], 0.02)

@@ -14,11 +14,20 @@ from pdedsl.data.joining import joined
 from pdedsl.data.names import Names, listing, natural_order
 from pdedsl.data.observations import Observations, Schema
 from pdedsl.data.options import line_range
-from pdedsl.data.samples import Records, check_deviations, count_replicates, differ_smoothly, from_records, refuse
+from pdedsl.data.samples import (
+    Records,
+    check_deviations,
+    count_replicates,
+    differ_smoothly,
+    from_records,
+    proportional_level,
+    refuse,
+)
 from pdedsl.data.tables.cells import is_gap
 from pdedsl.data.tables.columns import Columns, Series, companion
 from pdedsl.data.tables.table import Table
 from pdedsl.errors import InputError
+from pdedsl.language.units.spelling import conversion
 
 
 def read_table(whole: Table, schema: Schema) -> Observations:
@@ -164,7 +173,7 @@ class _Reader:
         return Records(signal, places[:, 0], places[:, 1:], value, std if name in self.std else None)
 
     def deviations(self, name: str, column: int, siblings: Sequence[int], value: np.ndarray) -> np.ndarray:
-        source, table = self.std.get(name, 1.0), self.table
+        source, table, unit = self.std.get(name, 1.0), self.table, self.table.unit(column)
         if isinstance(source, float):
             return np.full(len(value), source)
         if isinstance(source, range):
@@ -175,7 +184,10 @@ class _Reader:
             column = min((c for c in source if c > column), default=source[-1])
         std = table.numbers(column)
         check_deviations(std, value, table.place(column))
-        return std
+        own = table.unit(column)
+        if own == "%" != unit:
+            return std / 100 * proportional_level(value)
+        return std * (conversion(own, unit) or (1.0,))[0] if own and unit else std
 
     def std_block(self, lines: range) -> Table:
         """Lines that repeat the data's coordinates, with standard deviations in place of the values."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -17,6 +18,8 @@ from pdedsl.data.options import ReadOptions
 from pdedsl.data.samples import Place, checked
 from pdedsl.data.tables.cells import decimal_mark, is_gap, is_value, to_number
 from pdedsl.errors import InputError
+
+_MINUTES_FIRST = re.compile(r"(?<![:\w])(mm?|min):(ss?|sec)\b", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -88,6 +91,9 @@ class Table:
             return cells
         rows = np.flatnonzero([not is_gap(cell) for cell in cells])
         found = parse_dates(cells[rows], lambda index: self.place(column)(rows[index]), self.options)
+        is_stopwatch = _MINUTES_FIRST.search(f"{self.labels[column]} {self.unit(column)}")
+        if is_stopwatch and found.dtype.kind == "m" and all(str(cell).count(":") == 1 for cell in cells[rows]):
+            found = found // 60
         dates = np.full(len(cells), "NaT", found.dtype)
         dates[rows] = found
         return dates

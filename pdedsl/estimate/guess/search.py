@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 from dataclasses import dataclass, replace
 
@@ -85,6 +86,8 @@ def search(experiment: Experiment, population: Population | None, hints: np.ndar
         pending = searcher.try_values(pending, trials, within, [_FIRST_RANKS + _LATER_RANKS] if thorough else waves)
         if not (pending := [group for group in pending if not searcher.is_settled(group, twice=False)]):
             break
+    if thorough and not experiment.family.steady:
+        searcher.lengthen(pending, spread_of_values(positive, count, _DECADES), positive)
     searcher.follow_valleys(positive)
     searcher.exchange()
     return replace(searcher.minima(), is_hasty=is_hasty)
@@ -142,6 +145,26 @@ class _Searcher:
             self.cross_zero(groups, within)
             groups = [group for group in groups if not self.is_settled(group, twice=ranks is _FIRST_RANKS)]
         return groups
+
+    def lengthen(self, groups: list[int], trials: np.ndarray, within: Heads) -> None:
+        """Descends on ever longer beginnings of the record. Over many periods, only a value that is nearly right fits
+        better than a level line does; over one, a rough one will do.
+        """
+        experiment, whole, starts = self.posterior.experiment, self.posterior, None
+        for share in (1 / 8, 1 / 4, 1 / 2) if groups else ():
+            early, weight = copy.copy(self), whole.weight.copy()
+            for row, own in enumerate(weight):
+                own *= experiment.frame <= np.quantile(experiment.frame[whole.weight[row].any(axis=0)], share)
+            early.posterior, early.found = whole.copies(whole.signals), [[] for _ in self.groups]
+            early.posterior.reweigh(whole.signals, weight, {})
+            if early.posterior.counts.sum(axis=1).min() < 2 * len(within):
+                continue
+            if starts is None:
+                ranked = {group: early.ranked(group, trials) for group in groups}
+                starts = [(group, ranked[group][rank]) for group in groups for rank in _FIRST_RANKS + _LATER_RANKS]
+            early.descend(starts, within)
+            starts = [(group, descent.unknowns) for group in groups for descent in early.found[group]]
+        self.descend(starts or [], within)
 
     def ranked(self, group: int, trials: np.ndarray) -> np.ndarray:
         """(trial, member, unknown), best first."""
