@@ -31,6 +31,11 @@ MEASURED = {
     "rod": ("rod_20s.csv", {"map": SENSORS, "sensor_offsets": True}),
     "soil": ("soil_fargo.csv", {}),
     "comsol_heat": ("comsol_heat.dat", {}),
+    "dalem": ("dalem/dalem_p{r}.txt", {}),
+    "slug": ("slug.txt", {"set": {"r": 0.076}}),
+    "release": ("release.csv", {}),
+    "borehole": ("borehole.csv", {}),
+    "couple": ("couple.csv", {"map": ["c=X", "x=dis"], "set": {"t": 360000}}),
 }
 
 

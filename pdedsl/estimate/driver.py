@@ -180,7 +180,10 @@ class Driver:
         levelled, before = replace(experiment.select(rows), sensor_offsets=True), [answers[row] for row in rows]
         guess = first_guess(levelled)
         guess = search(levelled, None, None, False).best if guess is None else levelled.heads.off_bounds(guess)
-        fit = refine(levelled, guess, None, Detail())
+        try:
+            fit = refine(levelled, guess, None, Detail(), _MOST_WORK / 10 * len(rows))
+        except OutOfWork:
+            return answers
         places, tolerance = list(levelled.heads.constants.values()), 1 + len(experiment.frame) ** -0.5
         gaps = (fit.optimum.unknowns[:, places] - _heads_of(before, levelled)[:, places]) ** 2
         is_as_good = fit.is_sound & (fit.misfit < tolerance * np.array([answer.misfit for answer in before]))

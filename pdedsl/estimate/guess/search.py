@@ -88,7 +88,9 @@ def search(experiment: Experiment, population: Population | None, hints: np.ndar
             break
     if thorough and not experiment.family.steady:
         searcher.lengthen(pending, spread_of_values(positive, count, _DECADES), positive)
-    searcher.follow_valleys(positive)
+    # Beside latent functions, whose priors are only rough here, a descent stops anywhere along a valley.
+    if searcher.first.shape[1] == len(heads) and not heads.in_function.any():
+        searcher.follow_valleys(positive)
     searcher.exchange()
     return replace(searcher.minima(), is_hasty=is_hasty)
 

@@ -127,8 +127,8 @@ class Solved:
         self.model, self._assumed = replace(model, variance=variance, residuals=residuals), model.variance
         self.deviance = self._of_samples() + log_determinant(matrix) - self.fitted * np.log(variance / model.variance)
         self.deviance += self.step @ (channel.matrix @ self.step - 2 * channel.gradient)
-        # Where the noise and the fit have driven each other away, the terms above cancel to rounding.
-        if not variance * np.finfo(float).eps < np.sum(channel.values**2 + channel.residuals**2) + channel.floor**2:
+        # Noise that is larger than all of the data means that it and the fit have driven each other away.
+        if not variance <= np.sum(channel.values**2 + channel.residuals**2) + channel.floor**2:
             self.deviance = np.inf
 
     @property
