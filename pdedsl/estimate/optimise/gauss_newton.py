@@ -318,7 +318,7 @@ def _in_box(
             step[rows] = clipped
             break
         # Clipping may lead uphill. Stopping at the first limit never does.
-        shares = np.where(is_crossing, (clipped - now) / np.where(is_crossing, move, 1), 1)
+        shares = np.divide(clipped - now, move, out=np.ones_like(move), where=is_crossing & (move != 0))
         share = np.repeat(shares.reshape(-1, sharing.members * now.shape[1]).min(axis=1), sharing.members)[:, None]
         stopped = (now + share * move).clip(*limits)
         gains = [
