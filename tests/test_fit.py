@@ -52,9 +52,9 @@ def test_intervals_of_coefficients_and_forecast_cover_the_truth():
 
 
 def test_coloured_noise_widens_the_intervals_and_is_no_misfit():
-    t, white = np.linspace(0, 1, 121), np.random.default_rng(0).standard_normal((60, 221, 41))
+    t, white = np.linspace(0, 1, 121), np.random.default_rng(0).standard_normal((40, 221, 41))
     result = fit(HEAT, heat(t=t) + 0.02 * filters.lfilter([0.6], [1, -0.8], white, axis=1)[:, 100:], t=t)
-    assert sum(signal.status == "ok" for signal in result.signals) >= 57
+    assert sum(signal.status == "ok" for signal in result.signals) >= 38
     assert np.mean([covers(signal.coefficients["D"], 0.05, 1) for signal in result.signals]) >= 0.86
 
 

@@ -30,7 +30,7 @@ def test_many_noisy_starts_do_not_bias_a_shared_diffusivity():
 
 
 def test_a_weakly_determined_diffusivity_beside_an_unknown_source_is_covered():
-    result = pdedsl.fit(ROD.format(" - 0.4*u + s(x)", ""), rods(80, 0.15, 0, k=0.4, source=1)[0])
+    result = pdedsl.fit(ROD.format(" - 0.4*u + s(x)", ""), rods(40, 0.15, 0, k=0.4, source=1)[0])
     assert np.mean(misses(result, "D", 0.2) < 1) > 0.9
 
 

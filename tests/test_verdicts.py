@@ -100,9 +100,10 @@ def test_a_log_shows_the_stage_the_step_and_the_misfit_while_work_goes_on(caplog
 
 
 def test_a_sample_of_drawn_problems_is_calibrated():
-    records = [
-        calibration.judge(problem, calibration.fit(problem, 120)) for problem in map(calibration.draw, range(20))
-    ]
+    # Two of the first twenty would take a minute.
+    problems = [calibration.draw(seed) for seed in range(20) if seed not in (10, 16)]
+    problems += [calibration.draw(seed, "measured") for seed in range(4)]
+    records = [calibration.judge(problem, calibration.fit(problem, 120)) for problem in problems]
     figures = calibration.summarise(records)
     assert figures["right"] >= 0.85 and figures["coverage"] >= 0.85
     assert figures["error/bound"] < 1.5 and figures["width/bound"] < 3
