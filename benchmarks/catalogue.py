@@ -1,4 +1,4 @@
-"""Trains every time-dependent catalogue family with its defaults, clean and at 5% noise.
+"""Trains every time-dependent catalogue family but the recipes with its defaults, clean and at 5% noise.
 
 python benchmarks/catalogue.py [FAMILY ...]
 """
@@ -6,9 +6,11 @@ python benchmarks/catalogue.py [FAMILY ...]
 import sys
 import time
 
+from laboratory import RECIPES
+
 import pdedsl
 
-for name in sys.argv[1:] or pdedsl.families():
+for name in sys.argv[1:] or [name for name in pdedsl.families() if name not in RECIPES]:
     if pdedsl.check(name).family.steady:
         continue
     for noise in (0.0, 0.05):
