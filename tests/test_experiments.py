@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from fitting import holds, noisy
 from laboratory import closed_forms, draw
 from scipy.optimize import curve_fit
 
@@ -21,21 +22,12 @@ DECAY = "lumped b\nb_t = -k*b\nb = 1 at t = 0\n"
 TIMES = np.linspace(0.05, 1, 30)
 
 
-def noisy(values, level, seed=0):
-    return values + level * np.random.default_rng(seed).standard_normal(np.shape(values))
-
-
 def rod(x=0.5, D=0.2, t=TIMES, seed=0):
     return noisy(np.exp(-D * np.pi**2 * t) * np.sin(np.pi * x), 0.003, seed)
 
 
 def decay(k, t=TIMES, level=0.003):
     return pd.DataFrame({"t": t, "b": noisy(np.exp(-k * t), level)})
-
-
-def holds(entry, truth):
-    low, high = entry.interval
-    return abs(entry.value - truth) < 0.75 * (high - low) < 0.25 * abs(truth)
 
 
 @pytest.fixture(autouse=True)

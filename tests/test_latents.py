@@ -2,16 +2,13 @@
 
 import numpy as np
 import pytest
+from fitting import noisy
 from scipy.ndimage import gaussian_filter1d
 
 import pdedsl
 
 HOURS, DEPTHS, SOIL = np.arange(0, 72, 0.5), np.array([5.0, 10, 15, 20, 30]), 21.6
 WALLS = "\nx in [0, 1]\nu = 0 on boundary"
-
-
-def noisy(u, noise, seed=0):
-    return u + noise * np.random.default_rng(seed).standard_normal(u.shape)
 
 
 def soil():

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from fitting import holds, noisy
 from scipy.integrate import solve_ivp
 from scipy.special import erfcx
 
@@ -19,15 +20,6 @@ HEATER = "u_t = D*u_xx - k*mean(u)\nx in [0, 1], 40 cells\nno flux on boundary\n
 def uptake(t, D):
     odd = (np.pi * np.arange(1, 2000, 2)) ** 2
     return np.where(t > 0, 1 - np.exp(-D * np.outer(t, odd)) @ (8 / odd), 0)
-
-
-def noisy(values, level, seed=0):
-    return values + level * np.random.default_rng(seed).standard_normal(np.shape(values))
-
-
-def holds(entry, truth):
-    low, high = entry.interval
-    return abs(entry.value - truth) < 0.75 * (high - low) < 0.25 * abs(truth)
 
 
 def test_a_mean_and_a_flux_are_simulated():

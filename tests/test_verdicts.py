@@ -6,16 +6,13 @@ import time
 import calibration
 import numpy as np
 import pytest
+from fitting import noisy
 from scipy.optimize import brentq, minimize_scalar
 
 import pdedsl
 from pdedsl import progress
 
 WALLS = "x in [0, 1]\nu = 0 on boundary\n"
-
-
-def noisy(u, noise, seed=0):
-    return u + noise * np.random.default_rng(seed).standard_normal(u.shape)
 
 
 @pytest.mark.parametrize("start", ["u = sin(pi*x) at t = 0", ""])

@@ -2,16 +2,13 @@
 
 import numpy as np
 import pytest
+from fitting import noisy
 
 import pdedsl
 
 STRING = "u_tt = c^2*u_xx - g*u_t\nx in [0, 1]\nu = 0 on boundary\n"
 FIN = "T_xx = m^2*(T - 20)\nx in [0, 0.1]\nT = base at x = 0\nT_x = {} at x = 0.1"
 TRAFFIC = "u_t + ({})_x = 0.2*u_xx\nx in [-4, 4]\nu_x = 0 on boundary"
-
-
-def noisy(values, noise):
-    return values + noise * np.random.default_rng(0).standard_normal(values.shape)
 
 
 def string():

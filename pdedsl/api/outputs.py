@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Iterable, Mapping
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -74,7 +73,7 @@ def _for_file(result: Result, output: str | os.PathLike[str]) -> xr.Dataset:
     if result.fits is None or Path(output).suffix.lower() not in (".csv", ".tsv"):
         return result.forecast
     family, data = result.fits.experiment.family, result.fits.experiment.data
-    placed = {axis for name in data.values for axis in family.measurable[name]}
+    placed = family.axes_of(data.values)
     return result.forecast.drop_dims([axis for axis in family.axis_names if axis not in placed], errors="ignore")
 
 
@@ -93,15 +92,15 @@ def write_report(path: str | os.PathLike[str], result: Result, family: Family, d
     shown = range(min(data.signals, SIGNALS_IN_A_REPORT))
     if result.fits is None:
         forecast = result.make_forecast(False)
-        draw = partial(result_figure, result, forecast, data)
-    elif Path(path).suffix.lower() in _PICTURES:
-        return write_result_page(path, result, family, {"": fit_figure(result, shown)})
+        figures = [result_figure(result, forecast, data, k) for k in shown]
     else:
+        figures = [fit_figure(result, some) for some in ([shown] if _is_picture(path) else [[k] for k in shown])]
+    titled = {f"Signal {k}: data, fit and residuals": figure for k, figure in enumerate(figures)}
+    write_result_page(path, result, family, titled)
 
-        def draw(number: int) -> Figure:  # type: ignore[misc]
-            return fit_figure(result, [number])
 
-    write_result_page(path, result, family, {f"Signal {k}: data, fit and residuals": draw(k) for k in shown})
+def _is_picture(path: str | os.PathLike[str]) -> bool:
+    return Path(path).suffix.lower() in _PICTURES
 
 
 def write_result_page(
@@ -112,9 +111,9 @@ def write_result_page(
     from pdedsl.report.figures import save_figure
     from pdedsl.report.page import write_page
 
-    if (suffix := Path(path).suffix.lower()) in _PICTURES:
+    if _is_picture(path):
         return save_figure(next(iter(figures.values())), path, dpi=300)
     texts = [("Family", family.source.text), ("Results", result.rows(100))]
     texts.append(("What was read and assumed", "\n".join(result.notes)))
-    write = write_pdf if suffix == ".pdf" else write_page
+    write = write_pdf if Path(path).suffix.lower() == ".pdf" else write_page
     write(path, f"pdedsl: {os.path.basename(family.source.name)}", [*texts, *figures.items()])

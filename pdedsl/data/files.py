@@ -77,15 +77,13 @@ def _content(part: Observations) -> str:
 def _comparable(
     file: File, part: Observations, units: Mapping[str, str], lead: File, first: Observations
 ) -> Observations:
-    for name in set(part.given) ^ set(first.given):
+    if name := min(set(part.given) ^ set(first.given), default=""):
         lacking, holding = (lead, file) if name in part.given else (file, lead)
         raise InputError(f"{lacking.name}: there is no column for the input {name}, though {holding.name} has one")
     if part.axes != first.axes and set(part.values) == set(first.values):
         raise InputError(f"{file.name}: the axes are {listing(part.axes)}, but {lead.name} has {listing(first.axes)}")
-    for name in (
-        name for name in ("t", *part.axes, *part.values, *part.given) if name in units and name not in part.units
-    ):
-        if name not in file.values and unit_of_heading(units[name]):
+    for name in ("t", *part.axes, *part.values, *part.given):
+        if name in units and name not in (*part.units, *file.values) and unit_of_heading(units[name]):
             raise InputError(
                 f"{file.name}: {name} has no unit here, but another file has it in {units[name]}; give it one"
             )

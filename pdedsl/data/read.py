@@ -72,8 +72,8 @@ def _files(source: object, number: int, schema: Schema) -> list[File]:
 
 def _read_one(file: File, schema: Schema, options: ReadOptions) -> Observations:
     try:
-        for name in set(file.values) & set(options.set):
-            raise InputError(f"{name} is given both by --set and by the file's name")
+        if twice := set(file.values) & set(options.set):
+            raise InputError(f"{min(twice)} is given both by --set and by the file's name")
         options = replace(options, set={**options.set, **file.values})
         is_file = isinstance(file.source, Path)
         data = _file(file.source, schema, options) if is_file else _in_memory(file.source, schema, options)  # type: ignore[arg-type]

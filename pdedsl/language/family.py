@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from dataclasses import field as attribute
 from typing import Literal
@@ -250,6 +250,10 @@ class Family:
         """What data may hold, each with the axes along which it varies."""
         fields = {field.name: () if field.is_lumped else self.axis_names for field in self.fields}
         return fields | {entry.name: entry.axes for entry in self.quantities if not entry.is_reading}
+
+    def axes_of(self, names: Iterable[str]) -> set[str]:
+        """Those along which any of these measurable quantities varies."""
+        return {axis for name in names for axis in self.measurable[name]}
 
     @property
     def arguments(self) -> dict[str, tuple[str, ...]]:

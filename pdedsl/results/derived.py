@@ -47,7 +47,7 @@ def derive(
         is_open = np.array([bool(verdict.undetermined[row] & set(own)) for row in rows])
         values, ends = fit.optimum.unknowns[rows][:, places], verdict.intervals[rows][:, places]
         # A product whose factors keep their signs is as uncertain upward, by a factor, as downward.
-        is_base = np.array([other not in heads.exponents for other in own], bool)
+        is_base = ~heads.is_exponent[places]
         by_factors = _is_product(formula, own) & (ends * values[..., None] >= 0)[:, is_base].all(axis=(1, 2))
         widths = quantile[:, None] * np.sqrt(diagonal(covariance))
         stretch = _stretch(values, ends, widths, gradient, by_factors[:, None] & is_base)

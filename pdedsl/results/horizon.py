@@ -46,8 +46,7 @@ class Horizon:
         if len(times) * len(points) > 10 * len(data.frame) and data.runs is None:
             grid = tuple(output_coordinates(family)[name] for name in family.axis_names)
             times, points = np.linspace(times[0], times[-1], min(len(times), 101)), mesh_points(grid)
-        elif not all(any(axis in family.measurable[name] for name in data.values) for axis in family.axis_names):
-            placed = {axis for name in data.values for axis in family.measurable[name]}
+        elif not (placed := family.axes_of(data.values)) >= set(family.axis_names):
             lines = zip(family.axis_names, data.points.T, strict=True)
             grid = tuple(np.unique(at) if axis in placed else output_coordinates(family)[axis] for axis, at in lines)
             points = mesh_points(grid)

@@ -13,6 +13,7 @@ from pdedsl.estimate.guess.weak import is_linear
 from pdedsl.estimate.model.experiment import Experiment
 from pdedsl.estimate.model.heads import Heads
 from pdedsl.estimate.model.runs import latents_of
+from pdedsl.estimate.noise.screening import neighbour_correlation
 from pdedsl.estimate.normal import diagonal
 from pdedsl.estimate.optimise.gauss_newton import Optimum, minimise, minimise_from_afar
 from pdedsl.estimate.optimise.posterior import Posterior
@@ -31,6 +32,8 @@ _ITERATIONS = 30
 # Data that fix every constant to this share of its value would tell a rough likeness of the answer from it.
 _SHARP = 0.01
 _MOST_SHARING, _MOST_RIVALS = 4, 2
+# A minimum within this of the best chi-squared may tie with it, once both are refined.
+_TIE = 25
 
 
 @dataclass(frozen=True)
@@ -79,7 +82,7 @@ def search(experiment: Experiment, population: Population | None, hints: np.ndar
     is_hasty = len(pending) < len(searcher.groups)
     has_one_minimum = is_linear(experiment.system, tuple(heads.layout.slices)) and not thorough
     waves = [_FIRST_RANKS] if has_one_minimum else [_FIRST_RANKS, _LATER_RANKS]
-    for bounds in dict.fromkeys([positive.unknowns, heads.unknowns]):
+    for bounds in dict.fromkeys([positive.unknowns, heads.unknowns]) if pending else ():
         within = replace(heads, unknowns=bounds)
         trials = spread_of_values(within, count, _DECADES * (2 if thorough else 1))
         trials = trials if hints is None else np.vstack([trials, hints.clip(within.lower, within.upper)])
@@ -88,8 +91,8 @@ def search(experiment: Experiment, population: Population | None, hints: np.ndar
             break
     if thorough and not experiment.family.steady:
         searcher.lengthen(pending, spread_of_values(positive, count, _DECADES), positive)
-    # Beside latent functions, whose priors are only rough here, a descent stops anywhere along a valley.
-    if searcher.first.shape[1] == len(heads) and not heads.in_function.any():
+    # Beside smooth functions, whose priors are only rough here, a descent stops anywhere along a valley.
+    if not heads.in_function.any() and all(len(block) == 1 for _, block in searcher.posterior.prior.blocks):
         searcher.follow_valleys(positive)
     searcher.exchange()
     return replace(searcher.minima(), is_hasty=is_hasty)
@@ -273,11 +276,21 @@ class _Searcher:
                 held += [is_moved & is_held] * len(best.unknowns)
         self.descend(starts, within, np.array(held))
 
+    def _independent_samples(self, rows: np.ndarray, best: _Descent) -> float:
+        """How many the samples are worth, as neighbours whose noise is alike tell two minima apart as one."""
+        posterior, arrangement = self.posterior, self.posterior.experiment.arrangement
+        residuals = (posterior.target[rows] - posterior.predictions(best.unknowns, rows)) * posterior.weight[rows]
+        placed = arrangement.place(np.nan_to_num(residuals).reshape(-1, residuals.shape[2]))
+        correlation = neighbour_correlation(placed, arrangement.axes)[0].clip(0, 1)
+        counts = posterior.counts[rows].ravel()
+        return float(max(counts @ ((1 - correlation) / (1 + correlation)), min(_TIE, counts.sum()), 1))
+
     def minima(self) -> Minima:
         rivals = []
         for rows, (best, *others) in zip(self.groups, self.found, strict=True):
             # The rough grid and the fixed priors may each favour a minimum by far more than chance would.
-            margin, distinct = 0.1 + 25 / self.posterior.counts[rows].sum().clip(1), [best]
+            others = [other for other in others if self._differ(best, other)]
+            margin, distinct = 0.1 + _TIE / self._independent_samples(rows, best) if others else 0.0, [best]
             for other in (other for other in others if other.misfit < best.misfit + margin):
                 if all(self._differ(known, other) for known in distinct):
                     distinct.append(other)

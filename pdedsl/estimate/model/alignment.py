@@ -128,9 +128,7 @@ def in_context_of(family: Family, data: Observations) -> tuple[Family, Observati
 
 def _has_places(family: Family, data: Observations, axis: str) -> bool:
     """Or else the data lie at one arbitrary place on it."""
-    varying = {a for name in data.values for a in family.measurable[name]} | {
-        a for g in family.givens for a in g.arguments
-    }
+    varying = family.axes_of(data.values) | {argument for given in family.givens for argument in given.arguments}
     return axis in varying or axis not in family.axis_names or not data.values
 
 

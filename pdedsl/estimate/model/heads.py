@@ -73,24 +73,29 @@ class Heads:
         """Whether an output keeps its sign, as a diffusivity does, and so varies by factors."""
         return (self.lower >= 0) | (self.upper <= 0)
 
+    def _among(self, names: frozenset[str]) -> np.ndarray:
+        return self.each([unknown.name in names for unknown in self.unknowns]).astype(bool)
+
     @cached_property
     def is_divisor(self) -> np.ndarray:
-        return self.each([unknown.name in self.divisors for unknown in self.unknowns]).astype(bool)
+        return self._among(self.divisors)
+
+    @cached_property
+    def is_exponent(self) -> np.ndarray:
+        return self._among(self.exponents)
+
+    @cached_property
+    def has_prior(self) -> np.ndarray:
+        return self._among(frozenset(unknown.name for unknown in self.unknowns if unknown.prior))
 
     @cached_property
     def moves_by_factors(self) -> np.ndarray:
-        return self.is_scale & ~self.each(
-            [u.name in self.exponents or bool(u.arguments) for u in self.unknowns]
-        ).astype(bool)
+        return self.is_scale & ~self.is_exponent & ~self.in_function
 
     @property
     def constants(self) -> dict[str, int]:
         """The place of each constant."""
         return {u.name: self.layout.slices[u.name].start for u in self.unknowns if not u.arguments}
-
-    @cached_property
-    def with_priors(self) -> frozenset[str]:
-        return frozenset(unknown.name for unknown in self.unknowns if unknown.prior)
 
     def magnitudes(self, values: np.ndarray) -> np.ndarray:
         """What counts as a large change of each output. `values` may hold latent terms after the heads."""

@@ -102,13 +102,12 @@ def _bridged(times: np.ndarray, readings: np.ndarray, is_read: np.ndarray) -> tu
     """Times, readings, which are real, the doubt, and the corners, with straight lines over pauses and steps."""
     # With next to no readings left, those that are there must be real, as a switch's two levels are.
     is_read = is_read | (is_read.sum(axis=1, keepdims=True) < 3)
-    noise = np.maximum(noise_of(readings, is_read), SOLVER_LEVEL * np.ptp(readings, axis=1))
-    steps = steps_of(times, readings, noise) * (len(times) > 2)
+    noise = noise_of(readings, is_read)
+    steps = steps_of(times, readings, np.maximum(noise, SOLVER_LEVEL * np.ptp(readings, axis=1))) * (len(times) > 2)
     has_step = steps.any(axis=0) & (np.count_nonzero(steps.any(axis=0)) <= _MOST_STEPS)
     # A step that its own frames span is no spike.
     spikes = spikes_of(
-        readings - np.pad(np.cumsum(np.diff(readings) * (steps * has_step > 0), axis=1), ((0, 0), (1, 0))),
-        noise_of(readings, is_read),
+        readings - np.pad(np.cumsum(np.diff(readings) * (steps * has_step > 0), axis=1), ((0, 0), (1, 0))), noise
     )
     frames = with_frames_in_gaps(times, has_step)
     places, is_real = np.searchsorted(frames, times), np.zeros((len(readings), len(frames)), bool)

@@ -154,15 +154,11 @@ def minimise(
             )
         if len(trying := np.flatnonzero(~done & steps.is_long(step))):
             other = steps.within_limits(trying, held[active[trying]], by_factors=True)[1]
-            found = cost(objective, other, objective.squares(other, active[trying]), active[trying])
-            wins = found < after[trying]
-            there[trying[wins]], after[trying[wins]] = other[wins], found[wins]
+            there[trying], after[trying] = _lower(objective, active[trying], there[trying], after[trying], other)
         is_short = ~done & ~(unit * (before - after) > promised / 4) & steps.may_go_by_powers(step)
         if len(trying := np.flatnonzero(is_short)):
             other = steps.by_powers(trying, step[trying])
-            found = cost(objective, other, objective.squares(other, active[trying]), active[trying])
-            wins = found < after[trying]
-            there[trying[wins]], after[trying[wins]] = other[wins], found[wins]
+            there[trying], after[trying] = _lower(objective, active[trying], there[trying], after[trying], other)
         better = after < before
         if better.any():
             optimum.unknowns[active[better]] = there[better]
@@ -186,6 +182,14 @@ def minimise(
         optimum.converged[active] = done | ((promised < 1) & ~is_blocked[active])
         active = active[~done & ~stalled & (damping[active] < 1e9)]
     return gained[rows]
+
+
+def _lower(
+    objective: Objective, rows: np.ndarray, points: np.ndarray, costs: np.ndarray, others: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each row, the better of its point and the other one, and its cost."""
+    found = cost(objective, others, objective.squares(others, rows), rows)
+    return np.where((found < costs)[:, None], others, points), np.minimum(found, costs)
 
 
 def minimise_from_afar(objective: Objective, optimum: Optimum, iterations: int) -> None:
@@ -241,14 +245,14 @@ class _Steps:
     def may_go_by_powers(self, step: np.ndarray) -> np.ndarray:
         """Whether it is long where valleys are long: beside an exponent, or where only a prior tilts them."""
         heads = self.prior.heads
-        places = [place for name, place in heads.constants.items() if name in heads.with_priors | heads.exponents]
+        places = np.flatnonzero((heads.has_prior | heads.is_exponent) & ~heads.in_function)
         return self.prior.sharing.any((abs(step[:, places]) > 0.01 * abs(self.here[:, places])).any(axis=1))
 
     @np.errstate(all="ignore")
     def by_powers(self, some: np.ndarray, step: np.ndarray) -> np.ndarray:
         """With every constant moved on a log scale, on which the valley of a product or a ratio is straight."""
         heads, there = self.prior.heads, self.here[some] + step
-        places = [place for name, place in heads.constants.items() if name not in heads.exponents]
+        places = np.flatnonzero(~heads.is_exponent & ~heads.in_function)
         values = self.here[some][:, places]
         powers = np.nan_to_num(step[:, places] / values).clip(-self.longest, self.longest)
         there[:, places] = np.where(values != 0, values * np.exp(powers), there[:, places])

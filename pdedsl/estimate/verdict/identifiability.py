@@ -38,8 +38,7 @@ def traded_off(heads: Heads, values: np.ndarray, reach: np.ndarray, covariance: 
     is_loose &= np.where(values > 0, reach[..., 0], reach[..., 1]) >= abs(values)
     rows = np.flatnonzero((is_endless | is_loose).any(axis=1))
     is_loose[rows] &= _entanglement(covariance[rows]) > _ENTANGLED
-    has_prior = heads.each([unknown.name in heads.with_priors for unknown in heads.unknowns]).astype(bool)
-    return _with_ties(heads, (is_endless | is_loose) & ~heads.in_function & ~has_prior, covariance)
+    return _with_ties(heads, (is_endless | is_loose) & ~heads.in_function & ~heads.has_prior, covariance)
 
 
 def _with_ties(heads: Heads, is_open: np.ndarray, covariance: np.ndarray) -> np.ndarray:

@@ -95,8 +95,7 @@ class _Walk:
         follows = np.pad(is_factor, ((0, 0), (0, 0), (0, points.shape[2] - len(heads))))
         follows = follows & (step * points < 0)
         # An exponent's prefactors follow it by factors, both ways.
-        is_exponent = heads.each([unknown.name in heads.exponents for unknown in heads.unknowns]).astype(bool)
-        is_prefactor = is_exponent[self.place[walks], None, None] & ~is_exponent & ~heads.in_function
+        is_prefactor = heads.is_exponent[self.place[walks], None, None] & ~heads.is_exponent & ~heads.in_function
         follows[..., : len(heads)] |= is_prefactor & (points[..., : len(heads)] != 0)
         follows &= ~self.held[walks]
         step[follows] = points[follows] * np.expm1((step[follows] / points[follows]).clip(max=100))
