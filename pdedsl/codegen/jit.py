@@ -50,7 +50,8 @@ def inner_loop(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def through_cache(compile_: Callable[[bool], Any], function: Callable[..., Any]) -> Any:
     """`compile_(cache)`, with this function's cache entries dropped if they cannot be read."""
-    previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_folder() / f"numba-{_version()}")
+    version = _version(function.__module__.startswith("pdedsl.solve.sweeps"))
+    previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_folder() / f"numba-{version}")
     try:
         return compile_(True)
     except Exception:  # Unreadable entries fail in many ways; a real fault fails again below.
@@ -88,11 +89,12 @@ def lean_entry_point(function: Callable[..., Any]) -> entry_point:
 
 
 @cache
-def _version() -> str:
+def _version(with_sweeps: bool) -> str:
     """numba notices changes to a function's own file, but not to the helpers that it calls."""
     root = Path(__file__).parents[1]
     paths = [
         *sorted(root.glob("solve/time/*.py")),
+        *sorted(root.glob("solve/sweeps/*.py") if with_sweeps else ()),
         *(root / "codegen" / f"{name}.py" for name in ("cubic", "jit", "kernels", "vector_math")),
     ]
     return f"{zlib.crc32(b''.join(path.read_bytes() for path in paths)):x}"

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import itertools
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -29,7 +30,7 @@ from pdedsl.codegen.spline_source import (
     spline_function,
     spline_name,
 )
-from pdedsl.codegen.sum_source import sum_lines
+from pdedsl.codegen.sum_source import SumLoops
 from pdedsl.language.calculus import TIME, Apply
 from pdedsl.lowering.closures import Closure
 from pdedsl.lowering.scheme import Scheme
@@ -64,6 +65,8 @@ class NumbaSource:
     rows: int
     volumes: int
     numbers: tuple[float, ...]
+    # The room that it needs after the parameters.
+    scratch: int = 0
 
 
 @lru_cache(maxsize=64)
@@ -75,10 +78,18 @@ def numba_source(
     `wide` kernels take one lane, keep its constants in registers, and cover only some rows. The `sampled`
     functions are cubics between their own samples, and the others splines on even knots.
     """
-    return _Writer(*(lift_numbers(scheme) if lifted else (scheme, ())), euler, wide, sampled).write()
+    return Writer(*(lift_numbers(scheme) if lifted else (scheme, ())), euler, wide, sampled).write()
 
 
-class _Writer:
+class Writer:
+    # The array that taps read, and whether cells keep their piece of a spline.
+    state, keeps_pieces = "u", True
+    purposes = (
+        "Computes once what depends on neither the state nor time.",
+        "Sets the ghost nodes of u from the boundary conditions.",
+        "out = base + dt * rate(u, t), given u with its ghosts set.",
+    )
+
     def __init__(
         self, scheme: Scheme, numbers: tuple[float, ...], euler: bool, wide: bool, sampled: frozenset[str]
     ) -> None:
@@ -91,24 +102,31 @@ class _Writer:
         self.calls: set[tuple[str, tuple[int, ...]]] = set()
         self.hoisted: dict[sp.Expr, Local] = {}
         self.moments: dict[sp.Expr, Moment] = {}
+        self.extent = ""
+
+    def index(self, tap: Tap) -> str:
+        moves = [
+            (self.scheme.inputs.index(tap.state), "volume"),
+            *((k, f"stride{a}") for a, k in enumerate(tap.offset)),
+        ]
+        return "j" + "".join(f" {'+-'[k < 0]} {f'{abs(k)}*' * (abs(k) > 1)}{unit}" for k, unit in moves if k)
+
+    def call(self, node: Apply, own: str) -> str:
+        """`own` is where the lane's parameters begin."""
+        self.calls.add((node.function, node.orders))
+        arguments = "".join(f", {self.printer.doprint(argument)}" for argument in node.arguments)
+        arrays = "parameters, grid" if node.function in self.sampled else "parameters"
+        knots = identifier("knots", node.function)
+        return f"{spline_name(node.function, node.orders)}({arrays}, {own}, {knots}{arguments})"
 
     def leaf(self, node: sp.Expr, printer: Printer) -> str:
         if isinstance(node, Tap):
-            moves = [
-                (self.scheme.inputs.index(node.state), "volume"),
-                *((k, f"stride{a}") for a, k in enumerate(node.offset)),
-            ]
-            steps = [f" {'+-'[k < 0]} {f'{abs(k)}*' * (abs(k) > 1)}{unit}" for k, unit in moves if k]
-            return f"u[j{''.join(steps)}]"
+            return f"{self.state}[{self.index(node)}]"
         if isinstance(node, Apply) and node.function in self.tables:
             axis, even = self.tables[node.function], printer.doprint(node.arguments[0])
             return f"grid[int(table{axis} + 0.5 + 2.0*({even} - low{axis})/spacing{axis})]"
         if isinstance(node, Apply):
-            self.calls.add((node.function, node.orders))
-            arguments = "".join(f", {printer.doprint(argument)}" for argument in node.arguments)
-            arrays = "parameters, grid" if node.function in self.sampled else "parameters"
-            knots = identifier("knots", node.function)
-            return f"{spline_name(node.function, node.orders)}({arrays}, own, {knots}{arguments})"
+            return self.call(node, "own")
         if node == TIME:
             return "t"
         return f"x{self.coordinates.index(node)}" if node in self.coordinates else identifier("c", node.name)
@@ -124,8 +142,10 @@ class _Writer:
         rows = [value for value in self.hoisted if value not in scalars and value not in volumes]
         rows += [value for value in self.moments if not self._is_common(value)]
         calls = {call for rate in rates for call in rate.atoms(Apply) if len(call.arguments) == 1 and call.has(Tap)}
+        calls = calls if self.keeps_pieces else set()
         kept = sorted({(call.function, *call.arguments) for call in calls}, key=str)
         arrays = [f"fixed[{len(rows) + 1}*width + {k}*volume + j]" for k in range(len(volumes) + PER_PIECE * len(kept))]
+        self.extent = f"{len(rows) + 1}*width + {len(arrays)}*volume"
         places = {value: f"fixed[{k + 1}*width + column]" for k, value in enumerate(rows)}
         places |= dict(zip(volumes, arrays[PER_PIECE * len(kept) :], strict=True))
         pieces = {
@@ -134,14 +154,11 @@ class _Writer:
         cubics = {call: pieces[(call.function, *call.arguments)].value(*call.orders) for call in calls}
         advance = self.advance([rate.xreplace(cubics) for rate in rates], scalars, places, list(pieces.values()))
         prepare = self.prepare({v: at for v, at in places.items() if v in self.hoisted}, list(pieces.values()))
-        functions = [
-            self.function("prepare", "Computes once what depends on neither the state nor time.", prepare),
-            self.function("close", "Sets the ghost nodes of u from the boundary conditions.", self.close()),
-            self.function("advance", "out = base + dt * rate(u, t), given u with its ghosts set.", advance),
-        ]
+        bodies = {"prepare": prepare, "close": self.close(), "advance": advance}
+        functions = list(map(self.function, bodies, self.purposes, bodies.values()))
         lines = ["import math", "", "import numba", "import numpy as np", "", ""]
         has_extremes = any(re.search(r"\b(larger|smaller)\(", function) for function in functions)
-        if self.calls or pieces or has_extremes:
+        if self.calls or pieces or has_extremes or self.helpers():
             lines += ['jit = numba.njit(fastmath={"contract", "nsz"}, error_model="numpy", forceinline=True)', "", ""]
         if has_extremes:
             lines.append(_EXTREMES)
@@ -149,7 +166,10 @@ class _Writer:
             lines += ["@jit", cubic_source(), "", HELPERS, *[PIECE] * bool(pieces), *[SAMPLES] * bool(self.sampled)]
         for name, orders in sorted(self.calls):
             lines += spline_function(name, orders, name in self.sampled)
-        return NumbaSource("\n".join(lines + functions), len(rows) + 1, len(arrays), self.numbers)
+        return NumbaSource("\n".join(lines + self.helpers() + functions), len(rows) + 1, len(arrays), self.numbers)
+
+    def helpers(self) -> list[str]:
+        return []
 
     def _is_common(self, moment: sp.Expr) -> bool:
         """Whether all lanes have the same value."""
@@ -185,7 +205,7 @@ class _Writer:
         known[f"stride{self.last}"] = "lanes"
         for axis in reversed(axes):
             known[f"stride{axis - 1}" if axis else "volume"] = f"stride{axis}*(n{axis} + {2 * ghosts[axis]})"
-        known["width"] = f"lanes*n{self.last}"
+        known |= {"width": f"lanes*n{self.last}", "extent": self.extent}
         body = with_definitions(known, body)
         return "\n".join([f"def {name}({ARGUMENTS}):", *indent([f'"""{purpose}"""', *(body or ["pass"])]), "", ""])
 
@@ -210,17 +230,25 @@ class _Writer:
         is_by_row = not pieces and not any("volume" in place for place in places.values())
         loops, index = self.loops([self.last] if is_by_row else list(range(self.last + 1)), whole=True)
         body = [f"j = {index}lane", f"column = i{self.last}*lanes + lane", "own = lane*size", "fixed[column] = own"]
-        body += self.own_constants(list(places)) + self.printer.assign(list(places.values()), list(places))
+        body += self.own_constants(list(places)) + self.store(places)
         body += [f"{piece.places[0]} = math.inf" for piece in pieces]
         return loops + indent(["for lane in range(lanes):", *indent(body)], len(loops) // 2)
+
+    def store(self, places: dict[sp.Expr, str]) -> list[str]:
+        return self.printer.assign(list(places.values()), list(places))
+
+    def by_rows(
+        self, scalars: list[sp.Expr], places: dict[sp.Expr, str], row: list[str], before: Sequence[str] = ()
+    ) -> list[str]:
+        loops, index = self.loops(list(range(self.last)))
+        lines = [f"{self.hoisted[value].name} = {self.printer.doprint(value)}" for value in scalars]
+        row = [f"row = {index}{self.scheme.ghosts[-1]}*lanes", *row]
+        return [*lines, *self.now(places), *before, *loops, *indent(row, self.last)]
 
     def advance(
         self, rates: list[sp.Expr], scalars: list[sp.Expr], places: dict[sp.Expr, str], pieces: list[Piece]
     ) -> list[str]:
-        loops, index = self.loops(list(range(self.last)))
-        lines = [f"{self.hoisted[value].name} = {self.printer.doprint(value)}" for value in scalars]
-        lines += self.now(places)
-        cell, symbols = ["j = row + column"], self.hoisted | self.moments
+        lines, cell, symbols = list[str](), ["j = row + column"], self.hoisted | self.moments
         for value, place in places.items():
             is_level = self.wide and not value.has(*self.coordinates)
             (lines if is_level else cell).append(
@@ -236,54 +264,55 @@ class _Writer:
         else:
             body += self.printer.assign([f"rate{k}" for k in range(len(rates))], rates)
             body += [f"out[{spot}] = base[{spot}] + dt*rate{k}" for k, spot in enumerate(spots)]
-        row = [f"row = {index}{self.scheme.ghosts[-1]}*lanes"]
-        row += [line for piece in pieces for line in piece.refresh(cell, self.printer.doprint(piece.argument))]
+        row = [line for piece in pieces for line in piece.refresh(cell, self.printer.doprint(piece.argument))]
         row += ["for column in range(width):", *indent(body)]
-        return [*lines, *(line for piece in pieces for line in piece.bounds()), *loops, *indent(row, self.last)]
+        return self.by_rows(scalars, places, row, [*lines, *(line for piece in pieces for line in piece.bounds())])
 
     def close(self) -> list[str]:
-        scheme, lines = self.scheme, self.ghosts()
+        scheme, lines = self.scheme, [line for axis in range(self.last + 1) for line in self.ghosts_along(axis)]
         if scheme.readings:
-            lines += ["if dt < 0.0:", "    return", *self.sums(scheme.readings)]
-            taps = {tap.state for closure in scheme.closures for _, value in closure.update for tap in value.atoms(Tap)}
-            # A condition may need a reading, and another reading that condition's ghosts.
-            if taps & {entry.name for entry in scheme.readings}:
-                lines = ["for _turn in range(2):", *indent(lines)]
+            lines = self.in_turns([*lines, "if dt < 0.0:", "    return", *self.sums(scheme.readings)])
         if scheme.outputs:
             lines += ["if dt > 0.0:", *indent(self.sums(scheme.outputs))]
         return lines
+
+    def in_turns(self, lines: list[str]) -> list[str]:
+        """A condition may need a reading, and another reading that condition's ghosts."""
+        updates = [value for closure in self.scheme.closures for _, value in closure.update]
+        is_read = {tap.state for value in updates for tap in value.atoms(Tap)} & {r.name for r in self.scheme.readings}
+        return ["for _turn in range(2):", *indent(lines)] if is_read else lines
 
     def sums(self, entries: tuple[Sum, ...]) -> list[str]:
         lines = []
         for entry in entries:
             term = ["own = lane*size", *self.own_constants([entry.term]), *self.printer.assign(["term"], [entry.term])]
-            lines += sum_lines(self.scheme, entry, term)
+            lines += SumLoops(self.scheme, entry).forward(term)
         return lines
 
-    def ghosts(self) -> list[str]:
-        lines = []
-        for axis, ghosts in enumerate(self.scheme.ghosts if any(self.scheme.ghosts) else ()):
-            # Earlier axes run over their ghosts too, which fills the corners.
-            loops, index = self.loops([other for other in range(self.last + 1) if other != axis], padded=axis)
-            ends = [
-                f"j = {index}{ghosts}*stride{axis} + lane",
-                f"j = {index}(n{axis} + {ghosts - 1})*stride{axis} + lane",
+    def ghosts_along(self, axis: int) -> list[str]:
+        if not any(self.scheme.ghosts):
+            return []
+        # Earlier axes run over their ghosts too, which fills the corners.
+        loops, index = self.loops([other for other in range(self.last + 1) if other != axis], padded=axis)
+        ghosts, lines = self.scheme.ghosts[axis], []
+        ends = [f"j = {index}{ghosts}*stride{axis} + lane", f"j = {index}(n{axis} + {ghosts - 1})*stride{axis} + lane"]
+        bodies = [[ends[c.side], *self.closure(c)] for c in self.scheme.closures if c.axis == axis]
+        for side in () if bodies else (0, 1):
+            pairs = [(f"(n{axis} + {k})", k) if side else (-k - 1, f"(n{axis} - {k + 1})") for k in range(ghosts)]
+            copies = [
+                self.wrap(*(f"u[j + {state}*volume + {place}*stride{axis}]" for place in pair))
+                for state, pair in itertools.product(range(len(self.system.parts)), pairs)
             ]
-            bodies = [[ends[c.side], *self.closure(c)] for c in self.scheme.closures if c.axis == axis]
-            for side in () if bodies else (0, 1):
-                pairs = [(f"(n{axis} + {k})", k) if side else (-k - 1, f"(n{axis} - {k + 1})") for k in range(ghosts)]
-                copies = [
-                    f"u[j + {state}*volume + {to}*stride{axis}] = u[j + {state}*volume + {source}*stride{axis}]"
-                    for state, (to, source) in itertools.product(range(len(self.system.parts)), pairs)
-                ]
-                bodies.append([ends[0], *copies])
-            if self.wide and not axis:
-                for end, body in zip(("begin == 0", "stop == n0"), bodies, strict=True):
-                    lines += [f"if {end}:", *indent(loops + indent(["lane = 0", *body], self.last))]
-            else:
-                each = [line for body in bodies for line in ("for lane in range(lanes):", *indent(body))]
-                lines += loops + indent(each, self.last)
-        return lines
+            bodies.append([ends[0], *itertools.chain(*copies)])
+        if self.wide and not axis:
+            for end, body in zip(("begin == 0", "stop == n0"), bodies, strict=True):
+                lines += [f"if {end}:", *indent(loops + indent(["lane = 0", *body], self.last))]
+            return lines
+        each = [line for body in bodies for line in ("for lane in range(lanes):", *indent(body))]
+        return loops + indent(each, self.last)
+
+    def wrap(self, ghost: str, node: str) -> list[str]:
+        return [f"{ghost} = {node}"]
 
     def closure(self, closure: Closure) -> list[str]:
         values = [value for _, value in closure.update]

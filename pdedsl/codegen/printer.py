@@ -89,6 +89,8 @@ class Printer(StrPrinter):
     def _call(self, name: str, arguments: str) -> str:
         if name in ("Abs", "Size"):
             return f"abs({arguments})"
+        if name == "Product":
+            return f"product({arguments})"
         if name in ("re", "im", "conjugate"):
             return f"({arguments})" + {"re": ".real", "im": ".imag", "conjugate": ".conj()"}[name]
         if name not in _FUNCTIONS:

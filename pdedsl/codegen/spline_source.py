@@ -106,12 +106,15 @@ class Piece:
         return [f"for run in range(0, width, {_RUN}):", *indent(body)]
 
 
-def spline_name(name: str, orders: tuple[int, ...]) -> str:
-    return identifier("f" + "".join(map(str, orders)) * any(orders), name)
+def spline_name(name: str, orders: tuple[int, ...], adjoint: bool = False) -> str:
+    return identifier(("weigh" if adjoint else "f") + "".join(map(str, orders)) * any(orders), name)
 
 
-def spline_function(name: str, orders: tuple[int, ...], sampled: bool) -> list[str]:
-    """A function of any number of arguments, looked up directly."""
+def spline_function(name: str, orders: tuple[int, ...], sampled: bool, adjoint: bool = False) -> list[str]:
+    """A function of any number of arguments, looked up directly.
+
+    Its `adjoint` shares a weight out among the splines.
+    """
     body, value = ["index = 0"], f"weighed(parameters, index{{}}, w{len(orders) - 1})"
     for k, order in enumerate(orders):
         low, per_unit, count = (f"knots[{1 + PER_ARGUMENT * k + n}]" for n in range(PER_ARGUMENT))
@@ -138,5 +141,14 @@ def spline_function(name: str, orders: tuple[int, ...], sampled: bool) -> list[s
         f"*knots[{2 + PER_ARGUMENT * k}]**{order}" for k, order in enumerate(orders) if order and not sampled
     )
     arguments = "".join(f", a{k}" for k in range(len(orders)))
-    header = f"def {spline_name(name, orders)}(parameters, {'grid, ' * sampled}own, knots{arguments}):"
-    return ["@jit", header, *indent([*body, f"return {value.replace('{}', '')}{slopes}"]), "", ""]
+    arguments = f"parameters, {'grid, ' * sampled}own, knots{arguments}{', weight' * adjoint}"
+    body += _shares(len(orders), f"weight{slopes}") if adjoint else [f"return {value.replace('{}', '')}{slopes}"]
+    return ["@jit", f"def {spline_name(name, orders, adjoint)}({arguments}):", *indent(body), "", ""]
+
+
+def _shares(arguments: int, weight: str) -> list[str]:
+    loops, place = [line for k in range(arguments) for line in indent([f"for n{k} in range(4):"], k)], "n0"
+    for k in range(1, arguments):
+        place = f"({place})*count{k} + n{k}"
+    share = "".join(f"*w{k}[n{k}]" for k in range(arguments))
+    return loops + indent([f"parameters[index + {place}] += {weight}{share}"], arguments)

@@ -38,6 +38,7 @@ from pdedsl.solve.time.euler_steps import march_stably
 from pdedsl.solve.time.events import Calendar, frames_per_step
 from pdedsl.solve.time.job import CHANGES, OK, VALUES, Job
 from pdedsl.solve.time.march import Control, evaluate_rates, march_adaptive, march_euler
+from pdedsl.solve.time.tape import blank_tape
 
 # At the edge of stability an explicit step can suit a signal and still ruin its differences. They are a millionth of
 # its size and must be somewhat more accurate, since a sensor may see only a small part of them.
@@ -64,6 +65,7 @@ class FiniteSolver:
         placement: Placement = CPU,
     ) -> None:
         self.system, self.layout, self.resolution, self.placement = system, layout, resolution, placement
+        self.rough = rough
         self.calendar, self.grid = calendar, Grid(system.axes, resolution.counts, resolution.gradings)
         system = with_positive(system, resolution.positive)
         self.spectral = spectral_form(system) if resolution.stepper == "exponential" else None
@@ -95,7 +97,7 @@ class FiniteSolver:
         self.live = live.reshape(len(live), -1)
         # Work arrays that no thread is using, by number of lanes and whether the kernels are wide.
         self._spare: dict[tuple[int, bool], list[tuple[Any, ...]]] = {}
-        self._probed: tuple[Sampling, np.ndarray, np.ndarray] | None = None
+        self._probed: tuple[Sampling, tuple[np.ndarray, ...]] | None = None
 
     @cached_property
     def band(self) -> Band:
@@ -118,11 +120,7 @@ class FiniteSolver:
         require_memory(math.prod(shape), f"{signals:,} signals of {sampling.size:,} samples")
         probed = self._probed
         if probed is None or probed[0] is not sampling:
-            # Beside a front, any curve through more than two nodes would overshoot.
-            width = 2 if self.resolution.upwind else self.scheme.accuracy + 2
-            width = _SPECTRAL_WIDTH[len(self.grid.axes)] if self.spectral else width
-            index, weight = self.grid.interpolation(sampling.rows[0], self.scheme.ghosts, width)
-            probed = self._probed = (sampling, index.astype(np.uint64), weight)
+            probed = self._probed = (sampling, self._interpolation(sampling))
         if self.system.is_constrained:
             # A steady state's start is a mere guess. Exact zeros beside round boundary values can be a singular one.
             start = start + 1e-7 * np.reshape(
@@ -135,7 +133,7 @@ class FiniteSolver:
         most_steps += 50 * schedule.most
 
         def solve(abandoned: np.ndarray) -> None:
-            places = (self.inner, times, sampling.rows[1], sampling.stops, *probed[1:])
+            places = (self.inner, times, sampling.rows[1], sampling.stops, *probed[1])
             job = Job(
                 _at_least_one_column(parameters),
                 flat,
@@ -148,6 +146,7 @@ class FiniteSolver:
                 steps,
                 abandoned,
                 *schedule,
+                blank_tape(),
             )
             if self.resolution.stepper == "ftcs":
                 march = partial(self._march_euler, job, group)
@@ -158,6 +157,19 @@ class FiniteSolver:
         interruptible(solve)
         values[(status != OK).reshape(rows, -1).any(axis=1)] = np.nan
         return Solution(values, status, steps, last.reshape(start.shape))
+
+    def _interpolation(self, sampling: Sampling) -> tuple[np.ndarray, ...]:
+        """The nodes and weights of a `Job`, and those of its rows."""
+        # Beside a front, any curve through more than two nodes would overshoot.
+        width = 2 if self.resolution.upwind else self.scheme.accuracy + 2
+        width = _SPECTRAL_WIDTH[len(self.grid.axes)] if self.spectral else width
+        found = self.grid.by_rows(sampling, self.scheme.ghosts, width) if self.placement == CPU else None
+        index, *others = found or (
+            *self.grid.interpolation(sampling.rows[0], self.scheme.ghosts, width),
+            np.zeros((0, 0), np.int64),
+            np.zeros((0, 0)),
+        )
+        return index.astype(np.uint64), *others
 
     def rates(self, parameters: np.ndarray, frames: np.ndarray, times: np.ndarray) -> np.ndarray:
         """(signal, variant, frame, real state, *grid), from (signal, variant, parameter) and (signal, frame, ...)."""
@@ -174,15 +186,17 @@ class FiniteSolver:
     def _source(self, euler: bool = False, wide: bool = False) -> NumbaSource:
         return numba_source(self.scheme, euler, wide, sampled=self.layout.sampled)
 
-    def _block(self, source: NumbaSource, lanes: int, abandoned: np.ndarray = _WANTED) -> Block:
+    def _block(self, source: NumbaSource, lanes: int, abandoned: np.ndarray = _WANTED, spare: int = 0) -> Block:
+        """With room for `spare` more numbers after the parameters."""
         fixed = _aligned(lanes * (source.rows * self.grid.counts[-1] + source.volumes * self.live.shape[1]))
         grid = kernel_numbers(self.scheme, source, self.layout, self.grid, lanes)
-        parameters, each = np.zeros((lanes, int(grid[1]))), (len(self.live), lanes)
+        parameters, each = np.zeros((lanes + math.ceil(spare / grid[1]), int(grid[1]))), (len(self.live), lanes)
+        row = np.zeros(lanes * self.live.shape[1] // (self.grid.counts[0] + 2 * self.scheme.ghosts[0]))
         scratch = (np.zeros(each), np.zeros((4, *each)), np.zeros((4, lanes)))
         zeros = self._states(lanes, 1)[0]
         recorded = np.zeros(len(self.system.recorded) * self.live.shape[1] * lanes if self.system.outputs else 0)
         kernels = compile_kernels(source.text)
-        return Block(kernels, grid, fixed, parameters, zeros, self.live, *scratch, abandoned, recorded)
+        return Block(kernels, grid, fixed, parameters, zeros, self.live, *scratch, abandoned, recorded, row)
 
     def _states(self, lanes: int, count: int) -> np.ndarray:
         return _aligned(count * self.live.size * lanes).reshape(count, -1)
@@ -252,6 +266,13 @@ class FiniteSolver:
             (TensorBlock(self.scheme, self.layout, self.inner_live, len(part), device), part[None]) for part in parts
         )
 
+    @property
+    def _frames_per_step(self) -> int:
+        return frames_per_step(self.system) if self.resolution.stepper == "implicit" else 1
+
+    def _march(self, work: Callable[[Job, np.ndarray], None], job: Job, blocks: np.ndarray) -> None:
+        for_each(partial(work, job), self._shares(job, blocks))
+
     def _march_adaptive(self, job: Job, group: int, most_steps: int) -> None:
         resolution, signals = self.resolution, np.arange(len(job.start))
         magnify = _MAGNIFY.get(resolution.stepper, 1.0) if group and not resolution.upwind else 1.0
@@ -269,7 +290,7 @@ class FiniteSolver:
             magnify,
             is_timed,
             damped_steps,
-            frames_per_step(self.system) if resolution.stepper == "implicit" else 1,
+            self._frames_per_step,
         )
         if on_device := self._on_device(signals, group, 30 * len(job.times)):
             for block, part in on_device:
@@ -280,7 +301,7 @@ class FiniteSolver:
         blocks = self._blocks(signals, group, source)
         lanes, spare = blocks.shape[1], self._spare.setdefault((blocks.shape[1], self._is_wide(group)), [])
 
-        def work(share: np.ndarray) -> None:
+        def work(job: Job, share: np.ndarray) -> None:
             try:
                 arrays = spare.pop()
             except IndexError:
@@ -299,7 +320,7 @@ class FiniteSolver:
                 march_adaptive(resolution.stepper, block, job, share, control, workspace, three)
             spare.append(arrays)
 
-        for_each(work, self._shares(job, blocks))
+        self._march(work, job, blocks)
 
     def _stable_step(self, times: np.ndarray, states: np.ndarray, parameters: np.ndarray, pooled: bool) -> np.ndarray:
         shaped = states.reshape(len(states), -1, *self.grid.counts)
@@ -315,18 +336,18 @@ class FiniteSolver:
         source = self._source(euler=True, wide=is_wide)
         blocks = self._blocks(signals, group, source)
 
-        def work(share: np.ndarray) -> None:
+        def work(job: Job, share: np.ndarray) -> None:
             lanes = share.shape[1]
             block, states = (
                 self._block(source, lanes, job.abandoned),
                 _apart(self.live.size * lanes, int(self.inner[0]) * lanes),
             )
-            if is_wide and self.live.size >= _TILED:
+            if is_wide and self.live.size >= _TILED and not len(job.tape.states):
                 march_euler.function(WideBlock(block, self.scheme, self.grid.counts[0]), job, share, step, states)
             else:
                 march_euler("", block, job, share, step, states)
 
-        for_each(work, self._shares(job, blocks))
+        self._march(work, job, blocks)
 
 
 def _aligned(size: int, first: int = 0) -> np.ndarray:

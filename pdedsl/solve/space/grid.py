@@ -97,14 +97,30 @@ class Grid:
         """Each coordinate, shaped to broadcast against (signal, *grid)."""
         return {axis.name: line[None] for axis, line in zip(self.axes, np.ix_(*self.coordinates), strict=True)}
 
-    def interpolation(self, points: np.ndarray, ghosts: tuple[int, ...], width: int) -> tuple[np.ndarray, np.ndarray]:
+    def by_rows(self, sampling: Sampling, ghosts: tuple[int, ...], width: int) -> tuple[np.ndarray, ...] | None:
+        """For rows of points that differ only along the first axis: the `interpolation` within one, and between them."""
+        points = sampling.points
+        rows = 1 + np.count_nonzero(np.diff(points[:, 0]))
+        if len(self.axes) == 1 or sampling.frame is not None or len(points) % rows or len(points) < width * rows:
+            return None
+        if self._are_nodes(points):
+            return None
+        shaped = points.reshape(rows, -1, len(self.axes))
+        if (shaped[:, :, 1:] != shaped[:1, :, 1:]).any() or np.ptp(shaped[:, :, 0], axis=1).any():
+            return None
+        near, share = self._along(0, shaped[:, 0, 0], ghosts[0], min(width, self.counts[0]))
+        return *self.interpolation(shaped[0], ghosts, width, first_axis=1), near + ghosts[0], share
+
+    def interpolation(
+        self, points: np.ndarray, ghosts: tuple[int, ...], width: int, first_axis: int = 0
+    ) -> tuple[np.ndarray, np.ndarray]:
         """(index, weight), both (point, node), into the flat grid padded with `ghosts`."""
         index, weight = np.zeros((len(points), 1), np.int64), np.ones((len(points), 1))
-        if self._are_nodes(points):
+        if not first_axis and self._are_nodes(points):
             padded = [count + 2 * pad for count, pad in zip(self.counts, ghosts, strict=True)]
             inside = np.ix_(*(np.arange(count) + pad for count, pad in zip(self.counts, ghosts, strict=True)))
             return np.ravel_multi_index(inside, padded).reshape(-1, 1), weight
-        for axis, pad in enumerate(ghosts):
+        for axis, pad in enumerate(ghosts[first_axis:], first_axis):
             near, share = self._along(axis, points[:, axis], pad, min(width, self.counts[axis]))
             index = (index[:, :, None] * (self.counts[axis] + 2 * pad) + near[:, None, :] + pad).reshape(
                 len(points), -1

@@ -207,7 +207,7 @@ def _substitute_together(band: Band, matrix: np.ndarray, vector: np.ndarray) -> 
 
 
 @inner_loop
-def _subtract(factor: float, source: np.ndarray, target: np.ndarray, count: int) -> None:
+def subtract(factor: float, source: np.ndarray, target: np.ndarray, count: int) -> None:
     """A short run is spared the set-up of a vector loop."""
     if count > 3:
         for k in range(np.uint64(count)):
@@ -222,7 +222,7 @@ def _subtract(factor: float, source: np.ndarray, target: np.ndarray, count: int)
 
 
 @inner_loop
-def _dot(one: np.ndarray, other: np.ndarray, count: int) -> float:
+def dot(one: np.ndarray, other: np.ndarray, count: int) -> float:
     total = 0.0
     if count > 3:
         for k in range(np.uint64(count)):
@@ -263,7 +263,7 @@ def _factorise_lane(work: Linear, block: Block, lane: int) -> bool:
             at = np.uint64(k - row + below)
             factor = lower[k, np.uint64(row - k - 1)] = upper[np.uint64(row), at] * upper[k, np.uint64(below)]
             if factor != 0.0:
-                _subtract(factor, upper[k, below + 1 :], upper[row, k - row + below + 1 :], order[k, 1] - k)
+                subtract(factor, upper[k, below + 1 :], upper[row, k - row + below + 1 :], order[k, 1] - k)
                 order[row, 1] = max(order[row, 1], order[k, 1])
     return is_in_place
 
@@ -321,7 +321,7 @@ def _substitute_lane(band: Band, upper: np.ndarray, lower: np.ndarray, order: np
     for k in range(len(x)):
         if order[k, 0] != k:
             x[k], x[order[k, 0]] = x[order[k, 0]], x[k]
-        _subtract(x[k], lower[k], x[k + 1 :], band.reach[k] - k)
+        subtract(x[k], lower[k], x[k + 1 :], band.reach[k] - k)
     for k in range(len(x) - 1, -1, -1):
         row = upper[np.uint64(k), band.below :]
-        x[np.uint64(k)] = (x[np.uint64(k)] - _dot(row[1:], x[k + 1 :], order[np.uint64(k), 1] - k)) * row[0]
+        x[np.uint64(k)] = (x[np.uint64(k)] - dot(row[1:], x[k + 1 :], order[np.uint64(k), 1] - k)) * row[0]

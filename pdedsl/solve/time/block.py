@@ -39,6 +39,8 @@ class Block(NamedTuple):
     abandoned: np.ndarray
     # Room for the states and, after them, the outputs. Empty if there are none.
     recorded: np.ndarray
+    # Room for one state at one place on the first axis.
+    row: np.ndarray
 
 
 class Step(NamedTuple):
@@ -144,40 +146,33 @@ def _add_scaled_arrays(factor: float, source: Any, target: Any) -> None:
 copy = compiled_as(_copy, lambda source, target: target.__setitem__(..., source))
 add_scaled = compiled_as(_add_scaled, _add_scaled_arrays)
 
-_ATTEMPTS: dict[type, Callable[..., Any]] = {}
+Register = Callable[[type], Callable[[Callable[..., Any]], Callable[..., Any]]]
 
 
-def stepper(workspace: type) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Registers `attempt` for a kind of workspace, so that only the steppers in use get compiled."""
-    return lambda function: _ATTEMPTS.setdefault(workspace, function)
+def by_workspace(default: Callable[..., Any]) -> tuple[Callable[..., Any], Register]:
+    """A function that runs the one for the kind of its first argument, and the decorator that registers those.
 
-
-def attempt(work: Any, *arguments: Any) -> tuple[float, float]:
-    """Takes (work, block, u, new, error, step), and writes one step from u with an estimate of its error.
-
-    Gives how many steps it counts as towards the limit, and the power of the step that the estimate follows.
+    So only the steppers in use get compiled.
     """
-    return _ATTEMPTS[type(work)](work, *arguments)
+    known: dict[type, Callable[..., Any]] = {}
+
+    def chosen(work: Any, *arguments: Any) -> Any:
+        return known.get(type(work), default)(work, *arguments)
+
+    overload(chosen, jit_options=_OVERLOADED, strict=False)(lambda work, *_: known.get(work.instance_class, default))
+    return chosen, lambda workspace: partial(known.setdefault, workspace)
 
 
-@overload(attempt, jit_options=_OVERLOADED, strict=False)
-def _choose_attempt(work: Any, *arguments: Any) -> Callable[..., Any]:
-    return _ATTEMPTS[work.instance_class]
+def _attempt(work: Any, block: Block, u: np.ndarray, new: np.ndarray, error: np.ndarray, step: Step) -> Any:
+    """Writes one step from u, with an estimate of its error.
+
+    Gives its cost in ordinary steps, and the power of the step that the estimate follows.
+    """
 
 
-_INTERPOLATIONS: dict[type, Callable[..., Any]] = {}
+def _interpolate(work: Any, u: np.ndarray, new: np.ndarray, share: float, out: np.ndarray) -> None:
+    """Writes the state at this share of the last step. Steppers that cannot must land on every frame."""
 
 
-def interpolation(workspace: type) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Registers `interpolate` for a kind of workspace. Other steppers must land on every frame."""
-    return lambda function: _INTERPOLATIONS.setdefault(workspace, function)
-
-
-def interpolate(work: Any, u: np.ndarray, new: np.ndarray, share: float, out: np.ndarray) -> None:
-    """Writes the state at this share of the last step."""
-    _INTERPOLATIONS[type(work)](work, u, new, share, out)
-
-
-@overload(interpolate, jit_options=_OVERLOADED, strict=False)
-def _choose_interpolation(work: Any, *arguments: Any) -> Callable[..., Any]:
-    return _INTERPOLATIONS.get(work.instance_class, lambda work, u, new, share, out: None)
+attempt, stepper = by_workspace(_attempt)
+interpolate, interpolation = by_workspace(_interpolate)

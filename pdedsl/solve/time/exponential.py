@@ -17,7 +17,7 @@ from pdedsl.solve.time.fourier import Plan, to_nodes, to_waves
 
 # Slots of `waves`: the state and the forcing there, those of the step's end, three stages' forcings, and scratch.
 _NOW, _FORCING, _NEW, _NEW_FORCING, _AT_A, _AT_B, _AT_C, _A, _STAGE = range(9)
-_WHOLE, _HALF, _PUSH, _FIRST, _MIDDLE, _FINAL, _RATE = range(7)
+WHOLE, HALF, PUSH, FIRST, MIDDLE, FINAL, RATE = range(7)
 
 
 class Items(NamedTuple):
@@ -82,7 +82,7 @@ def _synthesise(plan: Plan, items: Items, waves: np.ndarray, nodes: np.ndarray, 
 
 
 @helper
-def _solve_steady(work: Exponential, block: Block, slot: int, t: float, volume: int) -> None:
+def solve_steady(work: Exponential, block: Block, slot: int, t: float, volume: int) -> None:
     steady, waves, table = work.steady, work.waves[slot], work.steady.sources.table
     if len(table):
         _synthesise(work.plan, steady.jets, waves, work.nodes[0], volume)
@@ -111,7 +111,7 @@ def _symbol(work: Exponential, items: Items, k: int, j: int, lane: int, volume: 
 
 
 @helper
-def _set_symbols(work: Exponential, block: Block, t: float, lanes: int, volume: int) -> None:
+def set_symbols(work: Exponential, block: Block, t: float, lanes: int, volume: int) -> None:
     """The linear parts, for these signals' coefficients."""
     steady = work.steady
     call(block.kernels.advance, block, work.nodes[2], work.nodes[2], work.nodes[1], 1.0, t)
@@ -121,7 +121,7 @@ def _set_symbols(work: Exponential, block: Block, t: float, lanes: int, volume: 
             for k in range(len(work.linear.table)):
                 if work.linear.table[k, 0] == state:
                     z += _symbol(work, work.linear, k, j, j % lanes, volume)
-            work.factors[_RATE, state, 0, j], work.factors[_RATE, state, 1, j] = z.real, z.imag
+            work.factors[RATE, state, 0, j], work.factors[RATE, state, 1, j] = z.real, z.imag
             if steady.is_steady[state]:
                 inverse = -1.0 / z if z != 0 else 0j
                 steady.inverses[state, 0, j], steady.inverses[state, 1, j] = inverse.real, inverse.imag
@@ -132,9 +132,14 @@ def _set_symbols(work: Exponential, block: Block, t: float, lanes: int, volume: 
 
 
 @helper
-def _force(work: Exponential, block: Block, source: int, target: int, t: float, volume: int) -> None:
+def force(work: Exponential, block: Block, source: int, target: int, t: float, volume: int) -> None:
     """The waves of all but the linear part, at the waves in the slot `source`, whose steady states it sets."""
-    _solve_steady(work, block, source, t, volume)
+    solve_steady(work, block, source, t, volume)
+    other_terms(work, block, source, target, t, volume)
+
+
+@helper
+def other_terms(work: Exponential, block: Block, source: int, target: int, t: float, volume: int) -> None:
     _synthesise(work.plan, work.jets, work.waves[source], work.nodes[0], volume)
     call(block.kernels.advance, block, work.nodes[0], work.nodes[2], work.nodes[1], 1.0, t)
     table = work.terms.table
@@ -146,10 +151,10 @@ def _force(work: Exponential, block: Block, source: int, target: int, t: float, 
 
 
 @helper
-def _set_factors(work: Exponential, dt: float) -> None:
+def set_factors(work: Exponential, dt: float) -> None:
     for state in range(work.factors.shape[1]):
         for j in range(work.factors.shape[3] * (not work.steady.is_steady[state])):
-            z = dt * complex(work.factors[_RATE, state, 0, j], work.factors[_RATE, state, 1, j])
+            z = dt * complex(work.factors[RATE, state, 0, j], work.factors[RATE, state, 1, j])
             half, size = cmath.exp(0.5 * z), z.real**2 + z.imag**2
             if size < 0.04:  # The formulas cancel near 0, so the series takes over.
                 third = 0j
@@ -197,9 +202,18 @@ def _mix(work: Exponential, target: int, a: float, first: int, b: float, second:
 
 
 @helper
-def _to_state(work: Exponential, slot: int, state: int, out: np.ndarray, volume: int) -> None:
+def to_state(work: Exponential, slot: int, state: int, out: np.ndarray, volume: int) -> None:
     _multiply(work.states.symbols[state], work.waves[slot, state], work.plan.buffers[0], np.bool_(False))
     to_nodes(work.plan, out[work.states.table[state, 1] * volume :], work.states.table[state, 2])
+
+
+@helper
+def from_states(work: Exponential, u: np.ndarray, slot: int, volume: int) -> None:
+    for state in range(len(work.states.table)):
+        first, parts = work.states.table[state, 1], work.states.table[state, 2]
+        found = work.plan.buffers[to_waves(work.plan, u[first * volume :], parts)]
+        for part in range(2):
+            copy(found[part], work.waves[slot, state, part])
 
 
 @stepper(Exponential)
@@ -212,23 +226,18 @@ def _attempt(
     # Slots pass through np.int64, or numba would compile each helper again for every constant.
     now, forcing, end, end_forcing = np.int64(_NOW), np.int64(_FORCING), np.int64(_NEW), np.int64(_NEW_FORCING)
     at_a, at_b, at_c, a, stage = np.int64(_AT_A), np.int64(_AT_B), np.int64(_AT_C), np.int64(_A), np.int64(_STAGE)
-    whole, half, push = np.int64(_WHOLE), np.int64(_HALF), np.int64(_PUSH)
-    first, middle, final = np.int64(_FIRST), np.int64(_MIDDLE), np.int64(_FINAL)
+    whole, half, push = np.int64(WHOLE), np.int64(HALF), np.int64(PUSH)
+    first, middle, final = np.int64(FIRST), np.int64(MIDDLE), np.int64(FINAL)
     add, set_ = np.bool_(True), np.bool_(False)
     if accepted:
         _mix(work, now, 0.5, end, 0.5, end)
         _mix(work, forcing, 0.5, end_forcing, 0.5, end_forcing)
     elif step.afresh:
-        _set_symbols(work, block, t, lanes, volume)
-        for state in range(len(work.states.table)):
-            found = work.plan.buffers[
-                to_waves(work.plan, u[work.states.table[state, 1] * volume :], work.states.table[state, 2])
-            ]
-            for part in range(2):
-                copy(found[part], work.waves[now, state, part])
-        _force(work, block, now, forcing, t, volume)
+        set_symbols(work, block, t, lanes, volume)
+        from_states(work, u, now, volume)
+        force(work, block, now, forcing, t, volume)
     if step.afresh or abs(dt - work.memory[0]) > 1e-11 * dt:
-        _set_factors(work, dt)
+        set_factors(work, dt)
         work.memory[0] = dt
     for target, drifting, pushing, result, share in (
         (a, now, forcing, at_a, 0.5),
@@ -239,11 +248,11 @@ def _attempt(
             _mix(work, end, 2.0, at_b, -1.0, forcing)
         _combine(work, target, half, drifting, set_)
         _combine(work, target, push, pushing, add)
-        _force(work, block, target, result, t + share * dt, volume)
+        force(work, block, target, result, t + share * dt, volume)
     _mix(work, stage, 1.0, at_a, 1.0, at_b)
     for factor, source in ((whole, now), (first, forcing), (middle, stage), (final, at_c)):
         _combine(work, end, factor, source, factor != whole)
-    _force(work, block, end, end_forcing, t + dt, volume)
+    force(work, block, end, end_forcing, t + dt, volume)
     # The same step with the forcing at its true end is of order 3, and the difference estimates the error.
     _mix(work, stage, 1.0, end_forcing, -1.0, at_c)
     _combine(work, a, final, stage, set_)
@@ -251,13 +260,13 @@ def _attempt(
         # That difference is blind to a source that depends on time alone. Simpson's error is a fourth difference.
         _mix(work, stage, 0.18, forcing, 0.0, forcing)
         for quarter, weight in ((1, -4.0), (2, 6.0), (3, -4.0), (4, 1.0)):
-            _force(work, block, now, at_a, t + quarter * dt / 4, volume)
+            force(work, block, now, at_a, t + quarter * dt / 4, volume)
             _mix(work, stage, 1.0, stage, 0.18 * weight, at_a)
         _combine(work, a, push, stage, add)
     for state in range(len(work.states.table)):
         # Between frames a steady state matters only through the others.
         if not work.steady.is_steady[state]:
-            _to_state(work, a, state, error, volume)
+            to_state(work, a, state, error, volume)
         if not work.steady.is_steady[state] or step.is_recorded or step.afresh:
-            _to_state(work, end, state, new, volume)
+            to_state(work, end, state, new, volume)
     return 1.0, 4.0

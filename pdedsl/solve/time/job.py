@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pdedsl.codegen.jit import inner_loop
+from pdedsl.codegen.jit import helper, inner_loop
 from pdedsl.codegen.numba_source import WITH_OUTPUTS
-from pdedsl.solve.time.block import Block, call, close, copy, operation
+from pdedsl.solve.time.block import Block, add_scaled, call, close, copy, operation
+from pdedsl.solve.time.tape import Tape
 
 OK, BLEW_UP, STEP_LIMIT = 0, 1, 2
 # What is recorded: each signal; how the others of each group differ from its first; the sum of those changes squared.
@@ -36,6 +37,9 @@ class Job(NamedTuple):
     stops: np.ndarray
     nodes: np.ndarray
     weight: np.ndarray
+    # Where the points form a lattice, these interpolate along its first axis, and those above along the others.
+    row_nodes: np.ndarray
+    row_weight: np.ndarray
     recording: int
     factors: np.ndarray
     # (signal or group, state, sample); for changes, the last axis is (sample, change).
@@ -47,6 +51,7 @@ class Job(NamedTuple):
     # Where the equations jump, and where else a step must end.
     jumps: Events
     landings: Events
+    tape: Tape
 
 
 @operation
@@ -66,22 +71,36 @@ def record(block: Block, job: Job, signals: np.ndarray, u: np.ndarray, frame: in
         copy(u, block.recorded[: len(u)])
         u = block.recorded
         call(block.kernels.close, block, u, u, u, WITH_OUTPUTS, job.times[frame])
-    lanes, begin, stop = len(signals), job.stops[frame], job.stops[frame + 1]
+    read(block, job, signals, u, frame)
+
+
+@helper
+def read(block: Block, job: Job, signals: np.ndarray, u: np.ndarray, frame: int) -> None:
+    """Writes a frame's samples, from states whose ghosts are set."""
+    lanes, rows = len(signals), max(1, len(job.row_nodes))
     index, weight = job.nodes[job.first[frame] :], job.weight[job.first[frame] :]
+    count = (job.stops[frame + 1] - job.stops[frame]) // rows
     for state in range(job.values.shape[1]):
-        source = u[state * block.live.shape[1] * lanes :]
-        if job.recording == VALUES:
-            for lane in range(lanes):
-                _read(source[lane:], np.uint64(lanes), index, weight, job.values[signals[lane], state, begin:stop])
-            continue
-        target, changes = job.values[signals[0] // lanes, state], block.sums[0, 1:]
-        factors = job.factors[signals[0] + 1 :]
-        for row in range(stop - begin):
-            if job.recording == CHANGES:
-                changes = target[(begin + row) * (lanes - 1) : (begin + row + 1) * (lanes - 1)]
-            squares = _differ(source, lanes, index[row], weight[row], factors, changes)
-            if job.recording == SPREAD:
-                target[begin + row] = squares
+        for row in range(rows):
+            source, begin = u[state * block.live.shape[1] * lanes :], job.stops[frame] + row * count
+            if len(job.row_nodes):
+                copy(block.zeros, block.row)
+                for k in range(job.row_nodes.shape[1]):
+                    add_scaled(job.row_weight[row, k], source[job.row_nodes[row, k] * len(block.row) :], block.row)
+                source = block.row
+            if job.recording == VALUES:
+                for lane in range(lanes):
+                    target = job.values[signals[lane], state, begin : begin + count]
+                    _read(source[lane:], np.uint64(lanes), index, weight, target)
+                continue
+            target, changes = job.values[signals[0] // lanes, state], block.sums[0, 1:]
+            factors = job.factors[signals[0] + 1 :]
+            for k in range(count):
+                if job.recording == CHANGES:
+                    changes = target[(begin + k) * (lanes - 1) : (begin + k + 1) * (lanes - 1)]
+                squares = _differ(source, lanes, index[k], weight[k], factors, changes)
+                if job.recording == SPREAD:
+                    target[begin + k] = squares
 
 
 @inner_loop

@@ -24,6 +24,7 @@ from pdedsl.solve.time.block import (
 )
 from pdedsl.solve.time.errors import is_bounded, measure, worst
 from pdedsl.solve.time.job import BLEW_UP, OK, STEP_LIMIT, Events, Job, enter, leave, record
+from pdedsl.solve.time.tape import note
 
 _MOST_SETTLING = 40
 # The steps after the start or a jump in which the state's range and the step's length are still being found.
@@ -107,6 +108,7 @@ def euler(block: Block, job: Job, states: np.ndarray, steps: int, begin: float, 
     """`count` steps after the first `steps`, from one of the two states to the other and back."""
     for k in range(count):
         u = states[(steps + k) % 2]
+        note(job.tape, u, begin + k * dt, dt, 1.0)
         call(block.kernels.close, block, u, u, u, 0.0, begin + k * dt)
         call(block.kernels.advance, block, u, u, states[(steps + k + 1) % 2], dt, begin + k * dt)
         if job.abandoned[0]:
@@ -161,8 +163,9 @@ def march_adaptive(
                     length = instant if settling else min((span - done) / count, 1.01 * dt)
                     step = Step(begin + done, length, accepted, afresh, count == 1 and stop == job.times[frame])
                     cost, power = attempt(work, block, u, new, error, step)
-                    spent, steps, young = spent + cost, steps + 1, young + 1
+                    spent, steps, young = spent + max(1.0, cost), steps + 1, young + 1
                     if settling:
+                        note(job.tape, u, step.t, length, cost)
                         copy(new, error)
                         add_scaled(-1.0, u, error)
                         copy(new, u)
@@ -200,6 +203,7 @@ def march_adaptive(
                     if not accepted or is_damped or proposed > 1.15 * dt or proposed < 0.9 * length:
                         dt = proposed
                     if accepted:
+                        note(job.tape, u, step.t, length, cost)
                         done, age = span if count == 1 else done + length, age + length
                         while unrecorded < frame and job.times[unrecorded] <= begin + done:
                             interpolate(work, u, new, max(0.0, (job.times[unrecorded] - step.t) / length), error)

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pdedsl.codegen.jit import unshuffled
+from pdedsl.codegen.jit import helper, unshuffled
 from pdedsl.solve.time.band import Linear, differentiate, factorise, solve
 from pdedsl.solve.time.block import Block, Step, add_scaled, advance, copy, interpolation, stepper
 
 _GAMMA = 0.25
-_NODES = np.array([0, 0.386, 0.21, 0.63, 1, 1])
-_TIME = np.array([0.25, -0.1043, 0.1035, -0.0362, 0, 0])
-_STAGES = np.array(
+NODES = np.array([0, 0.386, 0.21, 0.63, 1, 1])
+TIME = np.array([0.25, -0.1043, 0.1035, -0.0362, 0, 0])
+STAGES = np.array(
     [
         [0, 0, 0, 0, 0],
         [1.544, 0, 0, 0, 0],
@@ -23,7 +23,7 @@ _STAGES = np.array(
         [1.221224509226641, 6.019134481288629, 12.53708332932087, -0.6878860361058950, 1],
     ]
 )
-_CARRY = np.array(
+CARRY = np.array(
     [
         [0, 0, 0, 0, 0],
         [-5.6688, 0, 0, 0, 0],
@@ -65,17 +65,23 @@ def _later(t: float, by: float) -> tuple[float, float]:
     return later, later - t
 
 
-@stepper(Rosenbrock)
-def _attempt(
-    work: Rosenbrock, block: Block, u: np.ndarray, new: np.ndarray, error: np.ndarray, step: Step
-) -> tuple[float, float]:
-    band, matrix, t, dt = work.linear.band, work.linear.matrix, step.t, step.dt
-    rate, drift, carried = work.arrays[0], work.arrays[1], work.arrays[2]
-    differentiate(work.linear, block, u, new, t, matrix.reshape(-1), 1.0)
+@helper
+def factorise_at(work: Rosenbrock, block: Block, u: np.ndarray, probe: np.ndarray, t: float, dt: float) -> None:
+    """The matrix that all stages of a step share."""
+    band, matrix = work.linear.band, work.linear.matrix
+    differentiate(work.linear, block, u, probe, t, matrix.reshape(-1), 1.0)
     for row in range(len(matrix)):
         for lane in range(matrix.shape[2]):
             matrix[row, band.below, lane] += band.mass[row] / (_GAMMA * dt)
     factorise(work.linear, block)
+
+
+@stepper(Rosenbrock)
+def _attempt(
+    work: Rosenbrock, block: Block, u: np.ndarray, new: np.ndarray, error: np.ndarray, step: Step
+) -> tuple[float, float]:
+    t, dt, rate, drift, carried = step.t, step.dt, work.arrays[0], work.arrays[1], work.arrays[2]
+    factorise_at(work, block, u, new, t, dt)
     later, elapsed = _later(t, max(1e-5 * dt, 4e-16 * abs(t)))
     advance(block, u, block.zeros, drift, 1.0, later)
     advance(block, u, block.zeros, rate, 1.0, t)
@@ -85,12 +91,12 @@ def _attempt(
         copy(u, new)
         copy(block.zeros, carried)
         for earlier in range(stage):
-            add_scaled(_STAGES[stage, earlier], work.increments[earlier], new)
-            add_scaled(_CARRY[stage, earlier] / dt, work.increments[earlier], carried)
+            add_scaled(STAGES[stage, earlier], work.increments[earlier], new)
+            add_scaled(CARRY[stage, earlier] / dt, work.increments[earlier], carried)
         if stage:
-            advance(block, new, block.zeros, rate, 1.0, t + _NODES[stage] * dt)
+            advance(block, new, block.zeros, rate, 1.0, t + NODES[stage] * dt)
         for j in range(len(u)):
-            carried[j] = rate[j] + _TIME[stage] * drift[j] + work.mass[j] * carried[j]
+            carried[j] = rate[j] + TIME[stage] * drift[j] + work.mass[j] * carried[j]
         solve(work.linear, block, carried, work.increments[stage])
     add_scaled(1.0, work.increments[5], new)
     copy(work.increments[5], error)
