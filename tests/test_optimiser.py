@@ -27,6 +27,7 @@ class Curves:
         self.curve, self.data, shape = curve, np.atleast_2d(data), (len(np.atleast_2d(data)), 1)
         self.prior = Prior.of(Heads(unknowns, {}, {unknown.name: 1.0 for unknown in unknowns}), shape[0])
         self.variance, self.counts = np.full(shape, NOISE**2), np.full(shape, float(self.data.shape[1]))
+        self.absorbed = np.zeros(shape)
         self.stated, self.least_variance, self.resolution = np.full(shape, np.nan), np.zeros(shape), np.zeros(shape)
 
     def residuals(self, unknowns, rows):

@@ -13,12 +13,13 @@ from pdedsl.estimate.normal import diagonal
 from pdedsl.estimate.optimise.nearby import rise
 from pdedsl.estimate.optimise.refinement import forward_model, tolerance_for
 
-Origin = Literal["grid", "either", "equation", "unknown"]
+Origin = Literal["grid", "either", "equation", "unknown", "map"]
 NOTES = {
     "grid": "fitted on the declared grid, which the data come from",
     "either": "fitted on the declared grid, which is as good as the converged equation here",
     "equation": "fitted with the converged equation, as the data do not come from the declared grid",
     "unknown": "fitted with the converged equation; the intervals also hold the declared grid's answer",
+    "map": "fitted with the converged equation, as a map can mimic a declared grid's error",
 }
 
 # Signals that are looked at first.

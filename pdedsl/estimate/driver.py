@@ -16,6 +16,7 @@ from pdedsl.estimate.declared_grid import Origin, origin_of
 from pdedsl.estimate.guess.search import Minima, search
 from pdedsl.estimate.guess.weak import WeakForm, has_weak_form, is_linear
 from pdedsl.estimate.guess.windows import split_if_chaotic
+from pdedsl.estimate.mapping import mappable, with_few_knots, with_maps
 from pdedsl.estimate.model.experiment import Experiment
 from pdedsl.estimate.model.forward import OutOfWork
 from pdedsl.estimate.model.heads import choose_knots
@@ -61,6 +62,12 @@ class Driver:
 
     def run(self, experiment: Experiment) -> tuple[list[Answer], Origin | None]:
         """The answers, and what a declared grid turned out to be."""
+        names = [] if self.together or self.population else mappable(experiment)
+        # Along several arguments, heads enough for any detail would take far longer than a map does.
+        if wide := [name for name in names if len(experiment.knots[name]) > 1]:
+            converged = with_few_knots(experiment.without_grid(), wide)
+            answers = [self._mapped(converged.select(np.array([row])), wide) for row in range(len(experiment))]
+            return answers, "map" if experiment.declares_grid else None
         guess = self.propose(experiment)
         guess = first_guess(experiment, self.population) if guess is None else guess
         answers, origin = self._from(experiment, guess), None
@@ -88,7 +95,27 @@ class Driver:
         if self.population:
             return self._without_population(experiment, answers), origin
         answers = self._second_tries(experiment, answers, has_searched=guess is None)
-        return self._with_offsets(experiment, answers), origin
+        answers = self._with_offsets(experiment, answers)
+        return [self._in_more_detail(answer, names) for answer in answers], origin
+
+    def _mapped(self, experiment: Experiment, names: list[str]) -> Answer:
+        """For one signal."""
+        guess = first_guess(experiment)
+        guess = search(experiment, None, None, thorough=False).best if guess is None else guess
+        return self._resolved(
+            *with_maps(experiment, names, experiment.heads.off_bounds(guess[:, : len(experiment.heads)]))
+        )[0]
+
+    def _in_more_detail(self, answer: Answer, names: list[str]) -> Answer:
+        """With maps, where modes or knots ran out before the fit came down to the noise."""
+        fit, is_alone = answer.fit, not self._is_joint(answer.fit.experiment) or len(answer.fit.experiment) == 1
+        if answer.is_sound or fit.maps or fit.windows is not None or not is_alone or not fit.is_at_finest(answer.row):
+            return answer
+        alone = fit.experiment.select(np.array([answer.row]))
+        if not names and (alone.family.steady or alone.parts or alone.keeps_positive or np.isinf(answer.misfit)):
+            return answer
+        (other,) = self._resolved(*with_maps(replace(alone, has_maps=True), names, answer.heads[None]))
+        return other if handicap(answer, other) < 0 else answer
 
     def _is_joint(self, experiment: Experiment) -> bool:
         return self.together or bool(experiment.heads.shared.any())
@@ -115,7 +142,7 @@ class Driver:
         is_wanted = may_grow & fit.wants_more.any(axis=1)
         experiment, is_joint = fit.experiment, self._is_joint(fit.experiment)
         rows = np.flatnonzero(np.full(len(answers), is_wanted.mean() > 0.25) if is_joint else is_wanted)
-        if not len(rows):
+        if not len(rows) or experiment.mapped:
             return answers
         detail = Detail(*(np.array(fit.detail) * (1 + fit.wants_more[rows].any(axis=0))).tolist())
         subset = experiment.select(rows)

@@ -23,6 +23,7 @@ from pdedsl.results.derived import derive
 from pdedsl.results.forecasts import Forecaster, check_horizon
 from pdedsl.results.horizon import Horizon
 from pdedsl.results.lazy import Lazy, chained
+from pdedsl.results.maps import map_functions
 from pdedsl.results.values import Constant, Function, Result, Signal
 from pdedsl.solve.backends.threads import in_order
 
@@ -173,13 +174,14 @@ def _described(
                 correlation=correlation[0],
             )
         ]
+    maps = [map_functions(fit, verdict, row) for row in rows.tolist()] if fit.experiment.mapped else None
     statuses, notes_of = [verdict.status[row] for row in rows], [tuple(verdict.notes[row]) for row in rows]
     return Lazy(
         len(rows),
         lambda k: Signal(
             statuses[k],
             float(misfits[rows[k]]),
-            coefficients[k],
+            coefficients[k] | maps[k] if maps else coefficients[k],
             notes_of[k],
             noise=noise(rows[k]),
             derived=derived[k],

@@ -15,6 +15,7 @@ from pdedsl.estimate.model.heads import visited
 from pdedsl.estimate.optimise.refinement import Fit
 from pdedsl.estimate.verdict.status import Verdict
 from pdedsl.results.horizon import Horizon, at_samples
+from pdedsl.results.maps import with_draws
 
 # A function of a field may be carried this share of its known range past either end.
 _MARGIN = 0.25
@@ -151,7 +152,10 @@ class Forecaster:
                 if experiment.family.has_measured_boundary and horizon.boundary_from is not None:
                     forward = forward.with_boundary(horizon.boundary_from.select_signals(targets), sources)
                 covariance, unknowns = verdict.covariance[sources] if intervals else None, fit.optimum.unknowns[sources]
-                found, errors = forward.forecast(unknowns, sources, times[frames] - shift, horizon.points, covariance)
+                own = forward
+                if fit.maps and covariance is not None:
+                    own, unknowns, covariance = with_draws(fit, forward, sources, covariance)
+                found, errors = own.forecast(unknowns, sources, times[frames] - shift, horizon.points, covariance)
                 values[targets, :, frames] = found
                 if widths is not None and errors is not None:
                     widths[targets, :, frames] = verdict.quantile[sources, None, None, None] * errors

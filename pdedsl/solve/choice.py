@@ -41,6 +41,8 @@ _FIRST_ORDER, FALLBACKS = 2, 3
 _WIDEST_BAND = 300
 _PATIENCE = 30_000
 _COURANT = 1.0
+# The longest explicit step, times the spectral radius.
+_STABLE = 3.0
 # Centred differences oscillate from a cell Péclet number of 2 on, which round numbers may hit exactly.
 RESOLVED = 2 - 1e-6
 # The cost of solving the steady equations, in evaluations of the rate.
@@ -249,6 +251,22 @@ class Chooser:
         frozen = Frozen.at(self.system, self.layout, grid, parameters, start, times, pooled=True)
         return replace(resolution, stepper=self._cheapest(resolution, frozen, grid, times, len(start)))
 
+    def differentiable(
+        self, resolution: Resolution, parameters: np.ndarray, start: np.ndarray, times: np.ndarray
+    ) -> Resolution:
+        """With steps that a change of any shape can follow."""
+        if resolution.stepper != "explicit":
+            return resolution
+        # Only an implicit step carries a change through the steady equations.
+        if self.system.is_constrained:
+            return replace(resolution, stepper="implicit")
+        # A smooth solution can take unstable steps for a while, and a rough change would blow up on them.
+        grid = self.grid(resolution.counts, resolution.gradings)
+        frozen = Frozen.at(self.system, self.layout, grid, parameters, start, times, pooled=True)
+        radius = _radius(*frozen.spectrum(grid.spacings)[1:], resolution.accuracy) + 1e-300
+        # Rounded, so that nearby values share a solver.
+        return replace(resolution, step=min(resolution.step, 1.1 ** math.floor(math.log(_STABLE / radius, 1.1))))
+
     def robust(
         self, counts: tuple[int, ...], parameters: np.ndarray, start: np.ndarray, times: np.ndarray, survey: Survey
     ) -> Resolution:
@@ -327,7 +345,7 @@ class Chooser:
             and damping.max() < 8 * frequency.max()
         ):
             return "explicit"
-        radius = float(np.hypot(damping, frequency).max()) * resolution.accuracy**0.5 / 1.4
+        radius = _radius(damping, frequency, resolution.accuracy)
         landings = max(frames / frames_per_step(self.system) ** 0.5, horizon / resolution.step)
         frames = max(frames, int(horizon / resolution.step))
         steps = landings + (2 + frozen.growth() * horizon / 8) * resolution.tolerance**-0.25
@@ -341,7 +359,7 @@ class Chooser:
         states = len(self.system.parts)
         band = states * (reach + 0.5) * grid.size / max(grid.counts) * (1 + any(axis.periodic for axis in grid.axes))
         costs: dict[Stepper, float] = {
-            "explicit": 15 * max((steps + frames - landings) / 2, frames, radius * horizon / 3),
+            "explicit": 15 * max((steps + frames - landings) / 2, frames, radius * horizon / _STABLE),
             "implicit": steps * (40 + 3 * states * (2 * reach + 1) ** len(grid.axes) + 20 * band + band**2),
         }
         if self._has_profile_readings:
@@ -357,6 +375,10 @@ class Chooser:
             steps = frames + 4 * resolution.tolerance ** (-1 / 3)
             costs["chebyshev"] = 2.5 * steps * (3 + math.sqrt(2 * radius * horizon / steps))
         return min(costs, key=lambda name: costs[name])
+
+
+def _radius(damping: np.ndarray, frequency: np.ndarray, accuracy: int) -> float:
+    return float(np.hypot(damping, frequency).max()) * accuracy**0.5 / 1.4
 
 
 def _amplifies_rounding(frozen: Frozen, start: np.ndarray, horizon: float, tolerance: float) -> bool:

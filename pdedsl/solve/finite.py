@@ -133,7 +133,8 @@ class FiniteSolver:
         most_steps += 50 * schedule.most
 
         def solve(abandoned: np.ndarray) -> None:
-            places = (self.inner, times, sampling.rows[1], sampling.stops, *probed[1])
+            nodes, weight, row_nodes, row_weight = probed[1]
+            places = (self.inner, times, sampling.rows[1], sampling.stops, nodes, weight, row_nodes, row_weight)
             job = Job(
                 _at_least_one_column(parameters),
                 flat,

@@ -107,7 +107,7 @@ class WeakForm:
         power = np.einsum("sktm,sktm->sk", self.projected, self.projected) / self.projected[0, 0].size
         self.least_variance = self.resolution = 1e-14 * power + 1e-200
         self.stated, self.variance = np.full(power.shape, np.nan), 1e-4 * power + 1e-200
-        self.prior = Prior.of(experiment.heads, len(experiment))
+        self.prior, self.absorbed = Prior.of(experiment.heads, len(experiment)), np.zeros(power.shape)
 
     def basis(self, axis: int, count: int) -> np.ndarray:
         """(mode, node): waves that vanish where the sensors end, or that close on a periodic axis."""
@@ -265,6 +265,7 @@ class _Quadratic:
     def __init__(self, form: WeakForm, origin: np.ndarray) -> None:
         self.origin, self.normal = origin, form.linearise(origin, np.arange(len(origin)))
         self.prior, self.counts, self.stated, self.variance = form.prior, form.counts, form.stated, form.variance
+        self.absorbed = form.absorbed
         # Away from the origin the sum of squares is a difference of large numbers.
         self.least_variance = self.resolution = np.fmax(form.least_variance, 1e-13 * self.normal.squares)
 

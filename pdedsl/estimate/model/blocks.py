@@ -20,9 +20,10 @@ class Block:
     - `readings`: the noise of the samples that the function was taken from.
     - `input`: the same, or none at all if the evidence shows that the samples are exact.
     - `trained`: the error of what training settled, in standard errors.
+    - `span`: the directions in which maps may move, in deviations of their prior.
     """
 
-    prior: Literal["flat", "level", "smooth", "readings", "input", "trained"]
+    prior: Literal["flat", "level", "smooth", "readings", "input", "trained", "span"]
     wavenumbers: np.ndarray
     # (signal,) or (signal, term): how large an amplitude could plausibly be.
     size: np.ndarray

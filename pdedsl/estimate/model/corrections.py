@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,7 @@ from pdedsl.estimate.model.bases import Basis
 from pdedsl.estimate.model.blocks import Block, before_softplus, cosines
 from pdedsl.estimate.model.experiment import Experiment
 from pdedsl.estimate.model.gaps import DIFFERENCE_ORDER, gap_modes, noise_of
+from pdedsl.estimate.model.maps import Map
 from pdedsl.estimate.model.measured import Boundary
 from pdedsl.estimate.model.measurements import SOLVER_LEVEL
 from pdedsl.estimate.model.starts import with_margin
@@ -39,12 +41,25 @@ class Correction:
     softness: float = 0.0
 
 
-def corrections_of(experiment: Experiment, detail: float) -> list[Correction]:
+def faces_as_maps(experiment: Experiment) -> list[Map]:
+    """The measured boundaries that vary along another axis too. Their sensors stay in the likelihood."""
+    maps = []
+    for name, boundary in () if experiment.family.steady else experiment.boundaries.items():
+        if boundary.readings.ndim > 2 and not experiment.is_clean:
+            spline, size = (
+                boundary.spline,
+                np.maximum(experiment.spread[:, boundary.channel], boundary.spline.weights.std(axis=1)),
+            )
+            maps.append(Map.of_weights(name, spline.knots, spline.weights, size, np.inf * size))
+    return maps
+
+
+def corrections_of(experiment: Experiment, detail: float, mapped: Collection[str]) -> list[Correction]:
     family, found = experiment.family, list[Correction | None]()
     if family.steady:
         return [_steady_boundary(experiment, c) for c in family.conditions if c.kind == "measured"]
     for name, boundary in experiment.boundaries.items():
-        found += _of_boundary(experiment, name, boundary, detail)
+        found += [] if name in mapped else _of_boundary(experiment, name, boundary, detail)
     found += [_input(experiment, name, detail) for name in experiment.inputs if experiment.corrects_inputs]
     if leeway := experiment.felt_leeway:
         block = Block("trained", np.zeros(len(leeway)), 1 / leeway.effects[None], is_held=True)

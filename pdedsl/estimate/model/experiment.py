@@ -40,6 +40,10 @@ class Experiment(Measurements):
     keeps_positive: bool = False
     # Whether the inputs' own noise is fitted too, which a search has no use for.
     corrects_inputs: bool = True
+    # Whether fitted starts are maps, if that is not left to the modes that they need.
+    has_maps: bool | None = None
+    # The unknown functions that are maps and no heads, with the weights (1, weight) at which they begin.
+    mapped: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         # No estimator can read the truth, in the data or in the family's `simulate:` block.
@@ -59,6 +63,15 @@ class Experiment(Measurements):
         family = replace(self.family, axes=axes, time=replace(self.family.time, step=None))
         return replace(self, family=family, scheme=None if self.scheme == "ftcs" else self.scheme)
 
+    @property
+    def map_cells(self) -> np.ndarray:
+        """Along each axis, the most intervals that a mapped function has."""
+        cells = dict.fromkeys(self.family.axis_names, 0)
+        for name in self.mapped:
+            for argument, knots in zip(self.family.arguments[name], self.knots[name], strict=True):
+                cells[argument] = max(cells.get(argument, 0), knots.count - 3)
+        return np.array([cells[name] for name in self.family.axis_names])
+
     def softness(self, channel: int) -> float:
         """Below about this value the latent functions of a channel fall off exponentially; 0 if they are free."""
         is_kept = self.keeps_positive and channel in self.comes_down_to_zero
@@ -70,7 +83,7 @@ class Experiment(Measurements):
 
     @cached_property
     def heads(self) -> Heads:
-        free = tuple(unknown for unknown in self.family.unknowns if unknown.name not in self.fixed)
+        free = tuple(unknown for unknown in self.family.unknowns if unknown.name not in (*self.fixed, *self.mapped))
         powers = [power for field in self.family.fields for power in field.rate.atoms(sp.exp, sp.Pow)]
         others = [condition.residual for condition in self.family.conditions] + [
             q.formula for q in self.family.quantities

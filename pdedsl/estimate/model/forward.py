@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,13 @@ _NUMBERS = 2_000_000
 def batches(signals: int, numbers_each: int) -> Iterator[slice]:
     size = max(1, _NUMBERS // max(1, numbers_each))
     return (slice(first, first + size) for first in range(0, signals, size))
+
+
+class Linearised(NamedTuple):
+    """From one signal's amplitudes of maps to its (channel, sample), and back."""
+
+    tangent: Callable[[np.ndarray], np.ndarray]
+    adjoint: Callable[[np.ndarray], np.ndarray]
 
 
 class OutOfWork(Exception):
@@ -74,6 +82,10 @@ class Forward(ABC):
     ) -> tuple[np.ndarray, np.ndarray | None]:  # fmt: skip
         """Values and standard errors, (row, real state, frame, point), at `times` in the order of solving."""
 
+    def linearised(self, unknowns: np.ndarray, signal: int) -> Linearised:
+        """Only of a model whose latent functions can be maps."""
+        raise NotImplementedError
+
     @property
     def has_shocks(self) -> bool:
         return False
@@ -88,6 +100,9 @@ class Forward(ABC):
         rows[which] = np.arange(len(which))
         latents = self.latents.under(replace(self.experiment, data=whole.select_signals(rows)))
         latents.known, latents.corrections = latents.experiment.known, []
+        if latents.span:
+            # The longer boundary has other knots, and is taken as it was read.
+            latents.span = replace(latents.span, ignored=frozenset(latents.experiment.boundaries))
         return type(self)(latents)
 
     def doubt(self, unknowns: np.ndarray, which: np.ndarray) -> np.ndarray | None:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import copy
+from dataclasses import replace
 
 import numpy as np
 
 from pdedsl.estimate.model.bases import Basis
 from pdedsl.estimate.model.blocks import Block, softplus
-from pdedsl.estimate.model.corrections import Correction, corrections_of
+from pdedsl.estimate.model.corrections import Correction, corrections_of, faces_as_maps
 from pdedsl.estimate.model.experiment import Experiment
-from pdedsl.estimate.model.starts import Start, starts_of
+from pdedsl.estimate.model.maps import Map, Span
+from pdedsl.estimate.model.starts import Start, starts_of, uses_maps
 from pdedsl.solve.space.grid import Grid
 from pdedsl.solve.space.resample import resample
 from pdedsl.solve.space.splines import apply_along
@@ -18,16 +20,25 @@ from pdedsl.solve.space.starts import formula_on_grid, split_parts, with_hidden_
 
 
 class Latents:
-    """`detail` above 1 gives them more modes."""
+    """`detail` above 1 gives them more modes. Maps stay as they begin, unless they may `follow` the other unknowns."""
 
-    def __init__(self, experiment: Experiment, detail: float = 1) -> None:
+    span: Span | None = None
+
+    def __init__(self, experiment: Experiment, detail: float = 1, follow: bool = False) -> None:
         self.experiment, self.blocks = experiment, list[tuple[slice, Block]]()
         self.count = len(experiment.heads)
-        starts = [] if experiment.family.steady else starts_of(experiment, detail)
+        as_maps = uses_maps(experiment)
+        starts = [] if experiment.family.steady else starts_of(experiment, detail, as_maps)
+        maps = [start.map for start in starts if start.map] + (faces_as_maps(experiment) if as_maps else [])
+        maps += [_coefficient_map(experiment, name) for name in experiment.mapped]
         self.starts: list[tuple[slice, Start]] = [(self._add(start.block), start) for start in starts]
         self.corrections: list[tuple[slice, Correction]] = [
-            (self._add(correction.block), correction) for correction in corrections_of(experiment, detail)
+            (self._add(correction.block), correction)
+            for correction in corrections_of(experiment, detail, [m.name for m in maps])
         ]
+        if maps:
+            count = follow * (1 + self.count - sum(len(block) for _, block in self.blocks if block.is_held))
+            self.span = Span.of(maps, self._add(Block("span", np.zeros(count), np.ones(len(experiment)))))
         self.first, self.size = np.zeros((2, len(experiment), self.count))
         for part, block in self.blocks:
             self.first[:, part] = 0 if block.first is None else block.first
@@ -75,6 +86,8 @@ class Latents:
             moves = amplitudes @ modes if modes.ndim == 2 else (amplitudes[:, None] @ modes[which])[:, 0]
             places = self._places(correction)
             parameters[:, places] = softplus(parameters[:, places] + moves, correction.softness)
+        for name, weights in self.span.function_weights(unknowns, which).items() if self.span else ():
+            parameters[:, self.experiment.problem.layout.slices[name]] = weights
         return parameters
 
     def on_grid(self, unknowns: np.ndarray, which: np.ndarray, grid: Grid) -> np.ndarray:
@@ -97,6 +110,9 @@ class Latents:
                 state += resample(start.base[signals], self._sensors, grid.coordinates, grid.axes, degree)[row]
             if start.softness:
                 state[:] = softplus(state, start.softness)
+        for entry, amplitudes in self.span.split(self.span.amplitudes(unknowns, which)) if self.span else ():
+            if not entry.name:
+                values[:, entry.state] += entry.change(amplitudes, grid)
         system = experiment.system
         if system.stores or system.readings:
             formulas = {start.field: start.value for start in experiment.family.starts if start.value is not None}
@@ -104,3 +120,14 @@ class Latents:
                 system, values, formulas, experiment.problem.layout, self.parameters(unknowns, which), grid
             )
         return values
+
+
+def _coefficient_map(experiment: Experiment, name: str) -> Map:
+    """One that keeps its sign varies by factors."""
+    (unknown,), weights = (u for u in experiment.family.unknowns if u.name == name), experiment.mapped[name]
+    sign = 1.0 if unknown.lower >= 0 else -1.0 if unknown.upper <= 0 else 0.0
+    size = np.ones(1) if sign else np.maximum(abs(weights).mean(axis=1), experiment.sizes[name] / 10)
+    values = np.log((sign * weights).clip(abs(weights).mean() / 100)) if sign else weights
+    return replace(
+        Map.of_weights(name, experiment.knots[name], values, size, np.inf * size), sign=sign, is_coefficient=True
+    )

@@ -15,8 +15,8 @@ from pdedsl.estimate.model.latents import Latents
 from pdedsl.estimate.model.measurements import Part
 
 
-def latents_of(experiment: Experiment, detail: float = 1) -> Latents:
-    return Latents(experiment, detail) if experiment.data.runs is None else LatentsOfRuns(experiment, detail)
+def latents_of(experiment: Experiment, detail: float = 1, follow: bool = False) -> Latents:
+    return Latents(experiment, detail, follow) if experiment.data.runs is None else LatentsOfRuns(experiment, detail)
 
 
 class LatentsOfRuns(Latents):
@@ -24,7 +24,7 @@ class LatentsOfRuns(Latents):
 
     def __init__(self, experiment: Experiment, detail: float) -> None:
         self.experiment, self.blocks, self.starts, self.corrections = experiment, [], [], []
-        self.own = [Latents(run.alone, detail) for run in experiment.runs]
+        self.own = [Latents(replace(run.alone, has_maps=False), detail) for run in experiment.runs]
         heads, signals = len(experiment.heads), len(experiment)
         # What is held must be so for every signal, and comes last.
         first_held = heads + max(sum(len(block) for _, block in own.blocks if not block.is_held) for own in self.own)

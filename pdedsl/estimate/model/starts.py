@@ -15,6 +15,7 @@ from pdedsl.errors import InputError
 from pdedsl.estimate.model.bases import Basis
 from pdedsl.estimate.model.blocks import Block, before_softplus, combined
 from pdedsl.estimate.model.experiment import Experiment, position_of
+from pdedsl.estimate.model.maps import MOST_AMPLITUDES, Map, cosine_basis
 from pdedsl.estimate.model.measurements import CLEAN
 from pdedsl.language.calculus import Jet
 from pdedsl.solve.space.splines import apply_along
@@ -24,6 +25,10 @@ _MOST_MODES = {1: 160, 2: 16, 3: 6}
 _FEWEST_UNSEEN = {1: 14, 2: 7, 3: 4}
 # A clean frame is the start if it has more sensors than this along each axis.
 _DENSE = 8
+# Starts are maps where the Jacobian of their modes would hold more numbers than this.
+_MOST_NUMBERS = 3e7
+# A map that its first frame does not show has this many times as many amplitudes as there are sensors along an axis.
+_BEYOND_SENSORS = 2
 
 
 @dataclass(frozen=True)
@@ -40,10 +45,12 @@ class Start:
     is_presumed: bool = False
     # Of the `softplus` that the sum goes through.
     softness: float = 0.0
+    # In place of the modes.
+    map: Map | None = None
 
     @property
     def counts(self) -> tuple[int, ...]:
-        return tuple(basis.count for basis in self.bases)
+        return tuple(basis.count for basis in (self.map or self).bases)
 
 
 def with_margin(count: float, axes: int) -> int:
@@ -51,7 +58,45 @@ def with_margin(count: float, axes: int) -> int:
     return round(count * (1.3 if axes == 1 else 1.0)) + 2
 
 
-def starts_of(experiment: Experiment, detail: float) -> list[Start]:
+def uses_maps(experiment: Experiment) -> bool:
+    """Whether fitted starts and measured faces are maps: where modes would be too few, or too costly."""
+    system, data = experiment.system, experiment.data
+    if experiment.has_maps is not None or experiment.mapped:
+        return bool(experiment.has_maps or experiment.mapped)
+    if experiment.family.steady or experiment.parts or experiment.is_clean or experiment.keeps_positive:
+        return False
+    if len(system.axes) > 1 and experiment.family.has_measured_boundary:
+        return True
+    declared, lattice, modes = {start.field for start in experiment.family.starts}, experiment.lattice, 0
+    most = _MOST_MODES[len(system.axes)]
+    if (
+        max(map(len, lattice.coordinates)) <= most
+        and most ** len(system.axes) * experiment.values[0].size < _MOST_NUMBERS
+    ):
+        return False
+    for channel, name in enumerate(experiment.channels):
+        if name in system.parts and name.partition(".")[0] not in declared:
+            noise = np.maximum(experiment.sure_noise[:, channel], CLEAN * experiment.spread[:, channel])
+            needed = _modes_needed(
+                experiment, name, lattice.values[:, channel, 0], noise, [most + 1] * len(system.axes)
+            )
+            modes += math.prod(with_margin(count, len(needed)) for count in needed)
+            if max(needed) > most:
+                return True
+    return modes * len(data.frame) * len(experiment.channels) > _MOST_NUMBERS
+
+
+def _modes_needed(
+    experiment: Experiment, name: str, frame: np.ndarray, noise: np.ndarray, most: list[float]
+) -> list[int]:
+    axes = enumerate(zip(experiment.system.axes, experiment.lattice.coordinates, strict=True))
+    return [
+        Basis.for_state(experiment.system, name, axis).terms_needed(np.moveaxis(frame, 1 + k, -1), at, noise, most[k])
+        for k, (axis, at) in axes
+    ]
+
+
+def starts_of(experiment: Experiment, detail: float, as_maps: bool) -> list[Start]:
     declared, starts = {start.field: start.value for start in experiment.family.starts}, []
     for state in experiment.system.own_states:
         for k, name in enumerate(state.parts):
@@ -62,7 +107,7 @@ def starts_of(experiment: Experiment, detail: float) -> list[Start]:
             elif state.algebraic or (state.name in declared and not _is_kept_positive(experiment, name)):
                 starts.append(_measured(experiment, name, is_noisy=not (state.algebraic or experiment.is_clean)))
             else:
-                starts.append(_latent(experiment, name, detail))
+                starts.append(_latent(experiment, name, detail, as_maps))
     return starts
 
 
@@ -109,7 +154,7 @@ def _measured(experiment: Experiment, name: str, is_noisy: bool) -> Start:
     return Start(base=frame, bases=bases, block=block)
 
 
-def _latent(experiment: Experiment, name: str, detail: float) -> Start:
+def _latent(experiment: Experiment, name: str, detail: float, as_map: bool) -> Start:
     lattice, axes, channels = experiment.lattice, experiment.system.axes, experiment.channels
     seen_as = next((other for other in (name, position_of(name)) if other in channels), None)
     channel = channels.index(seen_as) if seen_as else _channel_showing(experiment, name)
@@ -118,13 +163,21 @@ def _latent(experiment: Experiment, name: str, detail: float) -> Start:
     is_first_frame = seen_as == name and lattice.times[0] == experiment.sampling.times[0]
     if experiment.is_clean and is_first_frame and detail == 1 and min(map(len, lattice.coordinates)) > _DENSE:
         return Start(base=frame, is_presumed=True)
+    if as_map:
+        frame, size = (frame, size) if seen_as == name else _unseen(experiment, name, channel, seen_as is None)
+        return _as_map(
+            experiment, name, frame, size, noise if is_first_frame and lattice.is_original else np.inf * noise
+        )
 
     growth, most = detail ** (1 / len(axes)), [min(_MOST_MODES[len(axes)], a.count or math.inf) for a in axes]
-    bases = []
-    for k, (axis, at) in enumerate(zip(axes, lattice.coordinates, strict=True)):
-        basis = Basis.for_state(experiment.system, seen_as or name, axis)
-        needed = basis.terms_needed(np.moveaxis(frame, 1 + k, -1), at, noise, most[k])
-        bases.append(basis.with_count(int(min(with_margin(needed * growth, len(axes)), most[k]))))
+    bases = [
+        Basis.for_state(experiment.system, seen_as or name, axis).with_count(
+            int(min(with_margin(count * growth, len(axes)), limit))
+        )
+        for axis, count, limit in zip(
+            axes, _modes_needed(experiment, seen_as or name, frame, noise, most), most, strict=True
+        )
+    ]
     read = np.count_nonzero(experiment.weight[:, channel, experiment.frame == 0], axis=1).min()
     is_seen = is_first_frame and read > math.prod(basis.count for basis in bases)
     is_seen = is_seen and all(map(Basis.is_determined_at, bases, lattice.coordinates))
@@ -134,16 +187,8 @@ def _latent(experiment: Experiment, name: str, detail: float) -> Start:
         fewest = round(_FEWEST_UNSEEN[len(axes)] * growth)
         bases = [b.with_count(int(min(max(b.count, fewest), limit))) for b, limit in zip(bases, most, strict=True)]
 
-    if seen_as is None:
-        typical = experiment.sizes.get(name.partition(".")[0], 0)
-        frame = np.full_like(frame, typical / 2)
-        size = (
-            size
-            if experiment.has_fields
-            else np.full_like(size, typical or experiment.sizes[position_of(name)] / np.ptp(experiment.sampling.times))
-        )
-    elif seen_as != name:
-        frame, size = _first_rate(experiment, channel)
+    if seen_as != name:
+        frame, size = _unseen(experiment, name, channel, seen_as is None)
     # Standing waves hold no level.
     base = frame.mean(axis=tuple(range(1, frame.ndim)), keepdims=True) * (not any(basis.zeros for basis in bases))
     first = apply_along(list(map(Basis.projector, bases, lattice.coordinates)), frame - base)
@@ -156,6 +201,32 @@ def _latent(experiment: Experiment, name: str, detail: float) -> Start:
     wavenumbers = combined([basis.wavenumbers for basis in bases])
     block = Block("flat" if is_seen else "smooth", wavenumbers, size, first.reshape(len(first), -1), can_grow=can_grow)
     return Start(base=base, bases=tuple(bases), block=block, softness=softness)
+
+
+def _unseen(experiment: Experiment, name: str, channel: int, is_hidden: bool) -> tuple[np.ndarray, np.ndarray]:
+    """A first frame and a size for a hidden state, or else for the rate of change of this channel."""
+    if not is_hidden:
+        return _first_rate(experiment, channel)
+    typical, size = experiment.sizes.get(name.partition(".")[0], 0), experiment.spread[:, channel]
+    if not experiment.has_fields:
+        size = np.full_like(size, typical or experiment.sizes[position_of(name)] / np.ptp(experiment.sampling.times))
+    return np.full_like(experiment.lattice.values[:, channel, 0], typical / 2), size
+
+
+def _as_map(experiment: Experiment, name: str, frame: np.ndarray, size: np.ndarray, noise: np.ndarray) -> Start:
+    """`noise` is that of the frame, or infinite if it is only a guess."""
+    axes, lines = experiment.system.axes, experiment.lattice.coordinates
+    bases, projectors, gain = [], [], 1.0
+    for axis, at in zip(axes, lines, strict=True):
+        spanning = round((len(at) - 1) * (axis.ends[1] - axis.ends[0]) / (np.ptp(at) or np.inf))
+        count = spanning if experiment.lattice.is_original and len(at) > 2 * _DENSE else _BEYOND_SENSORS * len(at)
+        bases.append(cosine_basis(axis, min(count, axis.count or count, MOST_AMPLITUDES[len(axes)])))
+        seen = bases[-1].with_count(min(bases[-1].count, len(at)))
+        projectors.append(np.pad(seen.projector(at), ((0, bases[-1].count - seen.count), (0, 0))))
+        gain *= 2 / len(at)
+    level = frame.mean(axis=tuple(range(1, frame.ndim)), keepdims=True)
+    first, state = apply_along(projectors, frame - level), experiment.system.parts.index(name)
+    return Start(base=level, map=Map(tuple(bases), level.ravel(), size, first, gain * noise**2, state))
 
 
 def _channel_showing(experiment: Experiment, name: str) -> int:

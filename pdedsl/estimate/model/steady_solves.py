@@ -7,20 +7,22 @@ from dataclasses import replace
 
 import numpy as np
 
-from pdedsl.estimate.model.forward import Forward
+from pdedsl.estimate.model.forward import Forward, Linearised
 from pdedsl.estimate.model.latents import Latents
+from pdedsl.estimate.model.maps import Effects
 from pdedsl.estimate.model.measurements import SOLVER_LEVEL
 from pdedsl.estimate.model.steady_problem import DEFAULT_COUNT, SteadyProblem
 from pdedsl.solve.backends.memory import require_memory
 from pdedsl.solve.pilot import SURVEYED_SIGNALS
 from pdedsl.solve.space.grid import Grid
-from pdedsl.solve.space.splines import Spline, apply_along
+from pdedsl.solve.space.splines import Knots, Spline, apply_along
 from pdedsl.solve.steady.checks import require_well_posed
 from pdedsl.solve.steady.classical import TOLERANCE, chunks, factorise, solve_steady
 from pdedsl.solve.steady.equations import Equations
 from pdedsl.solve.steady.grids import adapted_by_solves
 from pdedsl.solve.steady.inputs import Inputs, on_axes, select
 from pdedsl.solve.steady.sampling import Probe
+from pdedsl.solve.steady.sensitivity import Sensitivity
 
 _MOST_NODES = 40_000
 
@@ -33,6 +35,7 @@ class SteadySolves(Forward):
         family, data, everyone = self.experiment.family, self.experiment.data, np.arange(len(self.experiment))
         of_inputs = [max((given.sizes.get(a.name, 0) for given in data.given.values()), default=0) for a in family.axes]
         default = DEFAULT_COUNT[len(family.axes)]
+        of_inputs = np.maximum(of_inputs, self.experiment.map_cells).tolist()
         counts = tuple(axis.count or max(default, count) for axis, count in zip(family.axes, of_inputs, strict=True))
         problem = SteadyProblem(family, data, counts)
         self.problem = self._first = problem.graded(problem.adaptation({}).from_formulas())
@@ -43,7 +46,7 @@ class SteadySolves(Forward):
 
     def use_rough_grid(self, unknowns: np.ndarray, which: np.ndarray) -> None:
         first = self._first
-        is_plain = not first.gradings and not first.equations.is_advected and not first.data.given
+        is_plain = not first.gradings and not first.equations.is_advected and not first.data.given and not self.latents.span
         counts = tuple(a.count or n // (1 + is_plain) for a, n in zip(first.family.axes, first.counts, strict=True))
         self.problem, self._chosen_at[which] = replace(first, counts=counts), np.nan
 
@@ -81,8 +84,10 @@ class SteadySolves(Forward):
     def _inputs(self, problem: SteadyProblem, unknowns: np.ndarray, which: np.ndarray) -> Inputs:
         heads, axes = self.experiment.heads, problem.family.axis_names
         inputs = dict(select(problem.inputs, which))
-        for unknown in heads.unknowns:
-            weights, knots = unknowns[:, heads.layout.slices[unknown.name]], heads.layout.knots[unknown.name]
+        found = {name: unknowns[:, part] for name, part in heads.layout.slices.items()}
+        found |= self.latents.span.function_weights(unknowns, which) if self.latents.span else {}
+        for unknown in (unknown for unknown in self.experiment.family.unknowns if unknown.name in found):
+            weights, knots = found[unknown.name], self.experiment.knots.get(unknown.name, ())
             if set(unknown.arguments) <= set(axes):
                 lines = [problem.equations.grid.within_windows[axes.index(name)] for name in unknown.arguments]
                 shaped = weights.reshape(len(weights), *(along.count for along in knots))
@@ -124,6 +129,35 @@ class SteadySolves(Forward):
 
     def jvp(self, unknowns: np.ndarray, which: np.ndarray, moves: np.ndarray, factors: np.ndarray) -> np.ndarray:
         return self._effects(unknowns, which, moves, factors, self.problem.probe)[:, self.experiment.observed]
+
+    def linearised(self, unknowns: np.ndarray, signal: int) -> Linearised:
+        """Its maps are functions of all axes, in their order."""
+        assert self.latents.span
+        problem, observed, own = self.problem, self.experiment.observed, (unknowns[None], np.array([signal]))
+        effects, (u, inputs) = (
+            Effects(self.latents.span, self.latents.span.function_weights(*own)),
+            self._solve(problem, *own),
+        )
+        sensitivity, lines = (
+            Sensitivity(problem.equations, inputs, u, list(effects.weights), problem.probe),
+            problem.equations.grid.within_windows,
+        )
+        splines = {name: list(map(Knots.matrix, self.experiment.knots[name], lines)) for name in effects.weights}
+
+        def along(matrices: list[np.ndarray], flat: np.ndarray) -> np.ndarray:
+            return apply_along(matrices, flat.reshape([matrix.shape[1] for matrix in matrices]))
+
+        def tangent(amplitudes: np.ndarray) -> np.ndarray:
+            changes = {name: along(splines[name], change) for name, change in effects.of(amplitudes)[1].items()}
+            return sensitivity.tangent(changes)[observed]
+
+        def adjoint(weights: np.ndarray) -> np.ndarray:
+            of_states = np.zeros((sensitivity.states, weights.shape[1]))
+            of_states[observed] = weights
+            found = sensitivity.adjoint(of_states).items()
+            return effects.transposed(np.zeros(0), {n: along([m.T for m in splines[n]], own) for n, own in found})
+
+        return Linearised(tangent, adjoint)
 
     def _effects(
         self, unknowns: np.ndarray, which: np.ndarray, moves: np.ndarray, factors: np.ndarray, probe: Probe

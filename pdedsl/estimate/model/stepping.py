@@ -10,9 +10,10 @@ from dataclasses import replace
 import numpy as np
 
 from pdedsl.data.stream import as_index
-from pdedsl.estimate.model.forward import Forward, OutOfWork, batches
+from pdedsl.estimate.model.forward import Forward, Linearised, OutOfWork, batches
 from pdedsl.estimate.model.fronts import front_variance
 from pdedsl.estimate.model.latents import Latents
+from pdedsl.estimate.model.maps import Effects
 from pdedsl.language import limits
 from pdedsl.lowering.stability import is_dissipative
 from pdedsl.solve.backends.memory import require_memory
@@ -22,12 +23,14 @@ from pdedsl.solve.pilot import Starts
 from pdedsl.solve.problem import DEFAULT_TOLERANCE, Solved
 from pdedsl.solve.solution import ALONE, Group, Resolution, Solution
 from pdedsl.solve.space.grid import Sampling
+from pdedsl.solve.sweeps.trajectory import TapedSolver, Trajectory
 from pdedsl.solve.time.job import CHANGES, OK, SPREAD, STEP_LIMIT
 
 # The Jacobian only steers, so it may come from a cheaper solve than the prediction does.
 _JACOBIAN_TOLERANCE = 3e-3
 # The steps after which a solve on the rough grid is given up, beside three for each frame.
 _ROUGH_STEPS = 3000
+_MAP_STEPS = 1e-5
 # Nodes times steps of one solve for a derivative, beyond which an error of this share of the spread will do.
 _JACOBIAN_WORK, _LOOSEST = 5e5, 0.1
 
@@ -40,6 +43,7 @@ class Stepping(Forward):
         self.fine, self.coarse = np.empty((2, len(self.experiment)), object)
         self._chosen_at = np.full(latents.first.shape, np.nan)
         self._solvers: dict[Resolution, FiniteSolver] = {}
+        self._taped: dict[Resolution, TapedSolver] = {}
         self._stiffening: set[Resolution] = set()
         # A trial diffusivity that all but vanishes makes the solver crawl, where a sound one takes few steps.
         patience = _ROUGH_STEPS if self.experiment.problem.scheme != self.experiment.scheme else 200_000
@@ -51,9 +55,10 @@ class Stepping(Forward):
 
     @property
     def _fewest_nodes(self) -> tuple[int, ...]:
-        """Enough to hold the start's modes."""
+        """Enough to hold the start's modes and the maps."""
         axes = len(self.experiment.system.axes)
         counts = np.max([(0,) * axes, *(start.counts for _, start in self.latents.starts if start.counts)], axis=0)
+        counts = np.maximum(counts, self.experiment.map_cells * 7 // 8)
         return tuple(16 * math.ceil(count / (12 if axes == 1 else 14)) for count in counts)
 
     def _starts(self, unknowns: np.ndarray, which: np.ndarray) -> Starts:
@@ -86,7 +91,8 @@ class Stepping(Forward):
         # A trial function of a field may all but vanish at a front, where a scheme of high order would undershoot.
         arguments = {argument for unknown in self.experiment.heads.unknowns for argument in unknown.arguments}
         survey = replace(survey, is_fragile=bool(arguments & set(self.experiment.family.field_names)))
-        counts = problem.surveyed_counts(survey, self._fewest_nodes if len(problem.system.axes) == 1 else ())
+        has_maps = bool(self.latents.span and self.latents.span.directions.size)
+        counts = problem.surveyed_counts(survey, self._fewest_nodes if len(problem.system.axes) == 1 or has_maps else ())
         counts = problem.finer(problem.finer(counts)) if len(counts) == 1 else counts
 
         def robust(counts: tuple[int, ...]) -> Resolution:
@@ -97,6 +103,8 @@ class Stepping(Forward):
         if resolution.upwind and len(counts) == 1 and any(survey.gradings):
             # Few of a graded grid's nodes lie among the sensors, and their smearing would pass for the diffusion.
             resolution = robust((4 * counts[0],))
+        # The steps of maps gain little each, and rounding must not hide that.
+        resolution = replace(resolution, tolerance=min(resolution.tolerance, _MAP_STEPS)) if has_maps else resolution
         self.fine[which], self.coarse[which], self._chosen_at[which] = resolution, resolution, np.nan
         # A scheme that the user chose may need far more steps than the one that suits the equation.
         self.most_steps = _ROUGH_STEPS * (10 if self.experiment.scheme else 1) + 3 * len(sampling.times)
@@ -129,7 +137,7 @@ class Stepping(Forward):
         chosen_at, problem = self._chosen_at[which], self.experiment.problem
         if problem.grid_is_declared:
             return np.isnan(chosen_at).any(axis=1)
-        outgrown = self.experiment.heads.are_unlike(chosen_at, unknowns)
+        outgrown = self.experiment.heads.are_unlike(chosen_at, unknowns) | np.isnan(chosen_at).any(axis=1)
         # Upwinding may have been chosen for a guess with less diffusion, and a narrow source may have left its cells.
         is_near = ~self.experiment.heads.are_unlike(chosen_at, unknowns, 1.05)
         for row in np.flatnonzero(~outgrown):
@@ -254,6 +262,38 @@ class Stepping(Forward):
             )
         found = found.reshape(*found.shape[:3], sampling.size, -1).transpose(0, 2, 3, 1, 4)
         return self._observed(found.reshape(*found.shape[:3], -1)[..., : moves.shape[1]])
+
+    def linearised(self, unknowns: np.ndarray, signal: int) -> Linearised:
+        assert self.latents.span
+        experiment, span, own = self.experiment, self.latents.span, (unknowns[None], np.array([signal]))
+        problem, sampling, resolution, observed = (
+            experiment.problem,
+            experiment.sampling,
+            self.coarse[signal], experiment.observed,
+        )
+        grid, slices = problem.grid(resolution.counts, resolution.gradings), problem.layout.slices
+        parameters, start = self.latents.parameters(*own), self.latents.on_grid(*own, grid)
+        resolution = problem.differentiable(
+            problem.restep(resolution, parameters, start, sampling.times), parameters, start, sampling.times
+        )
+        solver = self._taped.get(resolution) or TapedSolver.of(problem, resolution)
+        self._taped, effects = {resolution: solver}, Effects(span, span.function_weights(*own), start.shape[1], grid)
+        trajectory = Trajectory(
+            solver, parameters, start, sampling, frozenset(effects.weights), 10 * self.most_steps, keeps=True
+        )
+
+        def tangent(amplitudes: np.ndarray) -> np.ndarray:
+            change, functions = effects.of(amplitudes)
+            return self._observed(trajectory.tangent(change[None], problem.layout.pack(functions, 1)))[0]
+
+        def adjoint(weights: np.ndarray) -> np.ndarray:
+            if len(weights) < len(experiment.system.recorded):
+                weights, given = np.zeros(trajectory.solution.values.shape[1:]), weights
+                weights[observed] = given
+            (of_start,), (of_parameters,) = trajectory.adjoint(weights[None])
+            return effects.transposed(of_start, {name: of_parameters[slices[name]] for name in effects.weights})
+
+        return Linearised(tangent, adjoint)
 
     @np.errstate(all="ignore")
     def _effects(

@@ -28,14 +28,21 @@ class Filter:
 
     def transform(self, values: np.ndarray) -> np.ndarray:
         """To cosines that are independent. Without a spectrum, the cells stay where they are."""
-        placed = self.by_frame(values)
+        flat = self._without_gains(self.by_frame(values))
+        return flat if self.spectrum is None else self.to_cosines(self._filled(flat))
+
+    def adjoint(self, white: np.ndarray) -> np.ndarray:
+        """Of the filter, for what it gave: those values pull on no gap."""
+        cells = white if self.spectrum is None else self.to_cosines(white / np.sqrt(self.spectrum), inverse=True)
+        return self._without_gains(cells.reshape(len(cells), self.arrangement.frames, -1))[:, self.arrangement.cells]
+
+    def _without_gains(self, placed: np.ndarray) -> np.ndarray:
         if self.gain is not None:
             gain = self.by_frame(self.gain)
             power = (gain**2).sum(axis=1)
             shrink = 1 / (1 + power + np.sqrt(1 + power))
             placed = placed - (np.einsum("rfp,fp->rf", placed, gain) * shrink)[:, :, None] * gain
-        flat = placed.reshape(len(values), -1)
-        return flat if self.spectrum is None else self.to_cosines(self._filled(flat))
+        return placed.reshape(len(placed), -1)
 
     def to_cosines(self, flat: np.ndarray, inverse: bool = False) -> np.ndarray:
         from scipy import fft

@@ -31,6 +31,8 @@ class Objective(Protocol):
     stated: np.ndarray
     # The least variance that the model's own error allows.
     least_variance: np.ndarray
+    # The degrees of freedom that are fitted besides the unknowns.
+    absorbed: np.ndarray
     # In multiples of an output's magnitude, or in powers of e.
     longest_step: float
 
@@ -125,7 +127,7 @@ def minimise(
             steps = _Steps(objective, here, normal, active, damping[active])
             step, there = steps.within_limits(np.arange(len(active)), held[active], by_factors=False)
             # A step that is much like the one that just failed is not worth a solve.
-            length = sharing.total((step[:, : len(prior.heads)] ** 2 / steps.sizes**2).sum(axis=1))
+            length = steps.length(step)
             if not (is_alike := length > failed_length[active] / 3).any():
                 break
             damping[active[is_alike]] *= 5
@@ -229,6 +231,12 @@ class _Steps:
             self.prior.is_logged[self.rows, : len(heads)] | heads.moves_by_factors,
         )
         return np.where(is_factor, abs(values) + 1e-6 * heads.size, heads.magnitudes(values))
+
+    def length(self, step: np.ndarray) -> np.ndarray:
+        """Squared, in what the model is not linear in: the heads, and maps."""
+        squares = (step[:, : len(self.prior.heads)] ** 2 / self.sizes**2).sum(axis=1)
+        squares += sum((step[:, part] ** 2).sum(axis=1) for part, block in self.prior.blocks if block.prior == "span")
+        return self.prior.sharing.total(squares)
 
     def is_cut(self, step: np.ndarray) -> np.ndarray:
         heads = self.prior.heads

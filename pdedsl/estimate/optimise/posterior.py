@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable
 
 import numpy as np
 
 from pdedsl.estimate.model.forward import Forward, batches
 from pdedsl.estimate.model.measurements import SOLVER_LEVEL
+from pdedsl.estimate.noise.filters import Filter
 from pdedsl.estimate.noise.findings import Noise
 from pdedsl.estimate.normal import Normal
 from pdedsl.estimate.optimise.priors import Population, Prior
@@ -39,6 +41,8 @@ class Posterior:
         self.variance = np.maximum(experiment.noise, SOLVER_LEVEL * experiment.spread) ** 2
         self.counts = self._counts(self.weight)
         self.least_variance, self.solver_error, self.equation_error = np.zeros((3, *self.counts.shape))
+        # The degrees of freedom that maps take beyond their span, and by row what a draw of their error would add.
+        self.absorbed, self.unseen = np.zeros(self.counts.shape), dict[int, np.ndarray]()
         self.forget()
 
     def _counts(self, weight: np.ndarray) -> np.ndarray:
@@ -68,6 +72,7 @@ class Posterior:
             "least_variance",
             "solver_error",
             "equation_error",
+            "absorbed",
         ):
             setattr(other, name, getattr(self, name)[rows])
         other.prior, channels = self.prior.copies(rows), range(self.counts.shape[1])
@@ -83,6 +88,11 @@ class Posterior:
         self.solver_error[rows] = (
             self.counts[rows] * np.maximum(10 * jitter, 1e-6 * self.experiment.spread[signals]) ** 2
         )
+
+    def relabel(self, row: int, old: np.ndarray, new: np.ndarray) -> None:
+        """The same point has other unknowns, which move it in other ways."""
+        self._predicted_at[row] = new if (self._predicted_at[row] == old).all() else np.nan
+        self._linearised_at[row] = np.nan
 
     def sharpen(self, rows: np.ndarray) -> np.ndarray:
         is_changed = self.forward.sharpen(self.signals[rows])
@@ -151,6 +161,31 @@ class Posterior:
                 white = noise.filter(np.vstack([jacobians[place], residuals[place]])[:, noise.samples])
                 normal[place] = Normal.of(white[:-1], white[-1])  # type: ignore[index]
         return normal
+
+    def weighed(self, values: np.ndarray, row: int) -> np.ndarray:
+        """One row's (channel, sample) times the inverse of the noise's covariance."""
+        white = self.levelled(values[None], np.array([row]))[0] * self.weight[row]
+        return self._coloured(white / self.variance[row, :, None], row, lambda whiten, own: whiten(own))
+
+    def noise_pull(self, row: int, random: np.random.Generator) -> np.ndarray:
+        """A draw of the noise, `weighed`."""
+        deviations = np.sqrt(self.variance[row, :, None])
+        white = random.standard_normal(self.weight.shape[1:]) / deviations
+        return self._coloured(white, row, lambda whiten, own: whiten.by_frame(own).reshape(1, -1))
+
+    def _coloured(
+        self, white: np.ndarray, row: int, to_cells: Callable[[Filter, np.ndarray], np.ndarray]
+    ) -> np.ndarray:
+        """The adjoint of whitening, in place. A channel with a filter first goes `to_cells`."""
+        for channel in range(len(white)):
+            if (noise := self.noises.get((row, channel))) and noise.filter:
+                white[channel, noise.samples] = noise.filter.adjoint(
+                    to_cells(noise.filter, white[None, channel, noise.samples])
+                )[0]
+        weight = self.weight[row]
+        if not self.experiment.sensor_offsets and not self.experiment.floating:
+            return np.multiply(white, weight, out=white)
+        return weight**2 * self.levelled(white[None] / np.where(weight > 0, weight, np.inf), np.array([row]))[0]
 
     @np.errstate(all="ignore")
     def squares_of(self, residuals: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -166,7 +166,7 @@ class Prior:
 
 def _first_deviation(block: Block) -> np.ndarray:
     size = block.size.reshape(len(block.size), -1)
-    if block.prior == "trained":
+    if block.prior in ("trained", "span"):
         return np.ones_like(size)
     if block.prior == "smooth":
         return size / np.hypot(1, (block.wavenumbers / 3) ** 2)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -17,8 +18,10 @@ from pdedsl.estimate.model.latents import Latents
 from pdedsl.estimate.model.measurements import MOSTLY_NOISE, SOLVER_LEVEL
 from pdedsl.estimate.model.runs import LatentsOfRuns, Runs, latents_of
 from pdedsl.estimate.normal import eliminate
+from pdedsl.estimate.optimise.following import Following
 from pdedsl.estimate.optimise.gauss_newton import Optimum, minimise, minimise_from_afar, take_misfit_as_noise
 from pdedsl.estimate.optimise.many_starts import has_many_starts, with_fresh_jacobians
+from pdedsl.estimate.optimise.map_rounds import settle_maps
 from pdedsl.estimate.optimise.posterior import Posterior
 from pdedsl.estimate.optimise.priors import Population, function_modes
 from pdedsl.estimate.optimise.reweighing import reweigh
@@ -60,6 +63,8 @@ class Fit:
     # (signal, unknown), from `maximise_evidence`.
     determined: np.ndarray
     windows: np.ndarray | None = None
+    # By signal, if there are any.
+    maps: Mapping[int, Following] = field(default_factory=dict)
 
     @property
     def experiment(self) -> Experiment:
@@ -176,6 +181,9 @@ def tolerance_for(posterior: Posterior, rows: np.ndarray) -> float:
     experiment, weight = posterior.experiment, posterior.weight[rows]
     information = np.einsum("skm,skm->sk", weight, weight) * experiment.spread[rows] ** 2 / posterior.variance[rows]
     share = 0.5 * np.median(information.sum(axis=1).clip(1) ** -0.5)
+    if experiment.mapped:
+        # A map spreads the error over all of its degrees of freedom.
+        share *= np.sqrt(max(1.0, posterior.absorbed.sum()))
     patterns = np.zeros(posterior.counts.shape)
     for key, noise in posterior.noises.items():
         patterns[key] = noise.pattern
@@ -190,31 +198,34 @@ def refine(
     experiment: Experiment, guess: np.ndarray, population: Population | None, detail: Detail, most_work: float = np.inf
 ) -> Fit:
     """`guess` holds each signal's heads, and perhaps its latent amplitudes. Past `most_work` it raises `OutOfWork`."""
-    latents = latents_of(experiment, detail.latents)
+    latents = latents_of(experiment, detail.latents, follow=True)
     posterior = Posterior(forward_model(latents), population)
     forward, sharing, everyone = posterior.forward, posterior.prior.sharing, posterior.signals
     forward.most_work = most_work
+    maps = {row: Following(posterior, row) for row in everyone.tolist()} if latents.span else {}
     unknowns = guess if guess.shape[1] == latents.count else latents.around(guess[:, : len(experiment.heads)])
     posterior.prior.bend_moderately(unknowns, everyone, by_factors=True)
     progress.stage("refining")
     is_steep = bool(posterior.prior.functions and experiment.system.positive) and not experiment.declares_grid
     # On a fine grid a shock makes the misfit a staircase, and a poor guess of a diffusivity makes each solve slow.
-    if forward.has_shocks or (is_steep and detail == Detail()):
+    if not maps and (forward.has_shocks or (is_steep and detail == Detail())):
         forward.use_rough_grid(unknowns, everyone)
         posterior.on_new_grids(everyone)
         minimise_from_afar(posterior, rough := Optimum.at(posterior, unknowns), 40)
         unknowns = rough.unknowns
     # A rough guess may need a far finer grid than the answer does, so the first one is loose.
-    forward.use_grid_for(
-        unknowns, everyone, max(tolerance_for(posterior, everyone), SOLVER_LEVEL / 3 * (len(everyone) < 4)), False
-    )
+    if maps:
+        forward.use_rough_grid(unknowns, everyone)
+    else:
+        tolerance = max(tolerance_for(posterior, everyone), SOLVER_LEVEL / 3 * (len(everyone) < 4))
+        forward.use_grid_for(unknowns, everyone, tolerance, False)
     posterior.on_new_grids(everyone)
     optimum, stated = Optimum.at(posterior, unknowns), latents.weight()
-    if posterior.prior.functions:
+    if posterior.prior.functions or maps:
         take_misfit_as_noise(posterior, optimum, posterior.variance)
     fit = Fit(
         posterior, optimum, detail, np.full(stated.shape, np.nan), np.zeros(len(everyone)), np.zeros(stated.shape[:2]),
-        np.zeros(unknowns.shape),
+        np.zeros(unknowns.shape), maps=maps,
     )  # fmt: skip
     asked, was_weighed = np.full(len(everyone), np.inf), np.zeros(len(everyone), bool)
     pending, is_weighed = everyone, np.zeros(len(everyone), bool)
@@ -291,6 +302,8 @@ def _lacks_knots(fit: Fit, rows: np.ndarray) -> bool:
 def _settle(fit: Fit, rows: np.ndarray, knows_noise: bool) -> np.ndarray:
     """Alternates between the optimum and the evidence. Gives how much each row gained."""
     posterior, optimum, prior = fit.posterior, fit.optimum, fit.posterior.prior
+    if fit.maps:
+        return settle_maps(posterior, optimum, fit.maps, rows, fit.determined)
     moves_all = prior.is_adaptive or prior.population is not None or posterior.counts.shape[1] > 1
     gained, pending = minimise(posterior, optimum, rows), np.arange(len(rows))
     before = np.full(len(rows), np.inf)

@@ -28,7 +28,9 @@ def reweigh(
     """
     experiment, unknowns = posterior.experiment, optimum.unknowns[rows]
     values, predicted = experiment.values[rows], posterior.predictions(unknowns, rows)
-    residuals = screened = posterior.levelled(values - predicted, rows)
+    # Maps take up part of the noise. What a draw from their posterior leaves is like the whole of it.
+    unseen = np.array([posterior.unseen[row] for row in rows.tolist()]) if posterior.unseen else 0.0
+    residuals = screened = posterior.levelled(values - predicted - unseen, rows)
     if any(block.is_held and block.prior == "readings" for _, block in posterior.prior.blocks):
         # What the noise of a measured start does to the fit is no pattern.
         data, belief = optimum.normal[rows].weighed(posterior.variance[rows]), posterior.prior.equations(unknowns, rows)
@@ -39,7 +41,7 @@ def reweigh(
     excused = np.maximum(SOLVER_LEVEL, 3 * grid_error)[:, None] * experiment.spread[rows]
     counts, weighted = np.count_nonzero(weight, axis=2), screened * weight
     rms = np.sqrt(np.einsum("skm,skm->sk", weighted, weighted) / counts.clip(1))
-    fitted, pattern = posterior.counts[rows] - optimum.freedom[rows], np.zeros(rms.shape)
+    fitted, pattern = posterior.counts[rows] - optimum.freedom[rows] - posterior.absorbed[rows], np.zeros(rms.shape)
     is_suspect, floors = np.zeros(rms.shape, bool), excused / 3
     # Among many signals some would fail a test by chance, and each one that does costs as much as a hundred fits.
     alarm = FALSE_ALARM / max(1, len(experiment) / 10)

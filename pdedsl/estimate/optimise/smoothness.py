@@ -78,7 +78,7 @@ def _noise_variance(objective: Objective, optimum: Optimum, rows: np.ndarray) ->
     if at_bounds.any():
         step = prior.sharing.step(matrix, gradient, at_bounds)
     fitted = np.einsum("sij,skij->sk", covariance, normal.matrix) / variance
-    optimum.freedom[rows] = counts - fitted
+    optimum.freedom[rows] = counts - fitted - objective.absorbed[rows]
     optimum.variances[rows] = diagonal(covariance)
     # Away from the optimum this is a difference of large numbers. And what a function's linearisation promises is
     # believed only a little at a time.

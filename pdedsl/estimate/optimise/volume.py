@@ -27,8 +27,7 @@ def tilt_by_volume(posterior: Posterior, optimum: Optimum, rows: np.ndarray, det
     for part, block in prior.blocks:
         is_smooth[part] &= block.prior != "input"
     places = [place for place in constants if heads.shared[place] or sharing.members == 1]
-    values, errors = abs(optimum.unknowns[rows][:, places]), np.sqrt(optimum.variances[rows][:, places])
-    sizes = np.maximum(np.where(heads.is_scale[places], values, np.maximum(values, 0.1 * heads.size[places])), errors)
+    values, (sizes, errors) = abs(optimum.unknowns[rows][:, places]), _sizes(posterior, optimum, rows, places)
     # Each mode pulls with about the inverse of a constant's size.
     modes = sharing.total(determined[:, is_smooth].sum(axis=1))
     is_biased = (errors / sizes.clip(1e-300) * modes[:, None] > 2 * _SLIGHT) & (
@@ -36,7 +35,7 @@ def tilt_by_volume(posterior: Posterior, optimum: Optimum, rows: np.ndarray, det
     )
     if not len(some := np.flatnonzero(sharing.any(is_biased.any(axis=1)))):
         return
-    rows, sizes, errors, is_biased = rows[some], sizes[some], errors[some], is_biased[some]
+    rows, sizes, is_biased = rows[some], sizes[some], is_biased[some]
     others, unknowns, everyone = posterior.copies(rows), optimum.unknowns[rows], np.arange(len(rows))
     belief = prior.equations(unknowns, rows)[0]
 
@@ -62,8 +61,22 @@ def tilt_by_volume(posterior: Posterior, optimum: Optimum, rows: np.ndarray, det
         points[:, place] += move
         moved = information(heads.clipped(points))
         slope = np.where(diagonal(moved - belief).any(axis=1), volume(moved) - level, 0) / move
-        prior.tilt[rows, place] = np.nan_to_num(slope) * is_biased[:, k] * pull
-        prior.tilted_at[rows, place], prior.tilt_reach[rows, place] = (
-            unknowns[:, place],
-            np.maximum(sizes[:, k], 3 * errors[:, k]),
-        )
+        tilt(posterior, optimum, rows, place, slope * is_biased[:, k] * pull)
+
+
+def tilt(posterior: Posterior, optimum: Optimum, rows: np.ndarray, place: int, slope: np.ndarray) -> None:
+    """The slope of the volume's logarithm holds over about the constant's own size."""
+    prior, (sizes, errors) = posterior.prior, _sizes(posterior, optimum, rows, [place])
+    prior.tilt[rows, place], prior.tilted_at[rows, place] = np.nan_to_num(slope), optimum.unknowns[rows, place]
+    prior.tilt_reach[rows, place] = np.maximum(sizes, 3 * errors)[:, 0]
+
+
+def _sizes(
+    posterior: Posterior, optimum: Optimum, rows: np.ndarray, places: list[int]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Of these constants, and their errors."""
+    heads = posterior.prior.heads
+    values, errors = abs(optimum.unknowns[rows][:, places]), np.sqrt(optimum.variances[rows][:, places])
+    return np.maximum(
+        np.where(heads.is_scale[places], values, np.maximum(values, 0.1 * heads.size[places])), errors
+    ), errors

@@ -33,6 +33,8 @@ def interval_ends(fit: Fit, rows: np.ndarray, uncertainty: Uncertainty, is_wante
         heads.is_scale, abs(values[:, : len(heads)]), fit.posterior.forward.sizes(values, rows)[:, : len(heads)]
     )
     is_wanted = is_wanted & ~heads.in_function & (widths > _LINEAR * size)
+    # Maps follow only as far as their span is straight, so a profile would rise too fast.
+    is_wanted &= not fit.maps
     if members > 1:
         is_wanted = is_wanted.all(axis=0, keepdims=True) & heads.shared & (members <= _MOST_SHARING)
     group, place, side = np.nonzero(is_wanted[..., None] & np.ones(2, bool))

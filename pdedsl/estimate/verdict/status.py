@@ -22,7 +22,7 @@ from pdedsl.estimate.verdict.identifiability import (
 )
 from pdedsl.estimate.verdict.profiles import interval_ends
 from pdedsl.estimate.verdict.ridges import beyond_zero
-from pdedsl.estimate.verdict.uncertainty import uncertainty_of
+from pdedsl.estimate.verdict.uncertainty import strain_of, uncertainty_of
 
 Status = Literal[
     "ok", "approximate", "misfit", "unidentifiable", "out_of_range", "not_converged", "blew_up", "unchecked"
@@ -50,6 +50,8 @@ class Verdict:
     quantile: np.ndarray
     # (signal, output, side), which serves the constants.
     intervals: np.ndarray
+    # The chi-squared of the equation's error and the solver's.
+    strain: np.ndarray
 
 
 def judge(fit: Fit, rows: np.ndarray | None = None) -> Verdict:
@@ -64,6 +66,7 @@ def judge(fit: Fit, rows: np.ndarray | None = None) -> Verdict:
         np.full((signals, size, size), np.nan),
         np.full(signals, np.nan),
         np.full((signals, len(heads), 2), np.nan),
+        strain_of(fit, np.arange(signals)).sum(axis=1) if fit.maps else np.zeros(signals),
     )
     if not len(rows := rows[~prior.sharing.any(np.isinf(fit.misfit[rows]) | fit.optimum.failed[rows])]):
         return verdict

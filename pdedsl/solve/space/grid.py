@@ -98,7 +98,7 @@ class Grid:
         return {axis.name: line[None] for axis, line in zip(self.axes, np.ix_(*self.coordinates), strict=True)}
 
     def by_rows(self, sampling: Sampling, ghosts: tuple[int, ...], width: int) -> tuple[np.ndarray, ...] | None:
-        """For rows of points that differ only along the first axis: the `interpolation` within one, and between them."""
+        """For rows of points that differ along the first axis alone: the `interpolation` within and between them."""
         points = sampling.points
         rows = 1 + np.count_nonzero(np.diff(points[:, 0]))
         if len(self.axes) == 1 or sampling.frame is not None or len(points) % rows or len(points) < width * rows:

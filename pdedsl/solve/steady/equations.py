@@ -166,6 +166,9 @@ class Equations:
             np.copyto(weights[k, k, centre], 1, where=~self.live[k])
         return Stencil(weights, u.shape), -sign * self._rows(results[: len(states)], len(u))
 
+    def signed_residual(self, u: np.ndarray, inputs: Inputs) -> np.ndarray:
+        return self.linearise(u, inputs)[1]
+
     def _rows(self, rates: Iterable[np.ndarray], signals: int) -> np.ndarray:
         rows = np.zeros((signals, *self.shape))
         for k, rate in enumerate(rates):

@@ -19,7 +19,7 @@ from pdedsl.solve.sweeps.exponential import Waves
 @lru_cache(maxsize=64)
 def _slopes(form: SpectralForm, varied: frozenset[str]) -> dict[tuple[int, str], sp.Expr]:
     items = (*form.linear, *form.driven)
-    factors = [sum(map(sp.Mul, (1, sp.I), form.scheme.rates[item.first :][: item.parts])) for item in items]
+    factors = [sp.Add(*map(sp.Mul, (1, sp.I), form.scheme.rates[item.first :][: item.parts])) for item in items]
     pairs = [(k, name) for k, factor in enumerate(factors) for name in sorted(varied) if factor.has(plain(name))]
     return {(k, name): without_deltas(factors[k].diff(plain(name))) for k, name in pairs}
 

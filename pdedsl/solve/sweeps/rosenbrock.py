@@ -5,7 +5,7 @@ A stage holds the Jacobian times its increment, whose derivative is a difference
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -44,7 +44,8 @@ def workspace(stepper: Rosenbrock) -> Increments:
 
 @replays(Increments)
 def _replay(work: Increments, block: Block, kept: np.ndarray, step: Taken, out: np.ndarray, wants_end: bool) -> None:
-    u, yes = kept[: len(out)], np.bool_(True)
+    u = kept[: len(out)]
+    yes: Any = np.bool_(True)
     close(block, u, step.t)
     measure(block, u, yes, yes)
     attempt(work.stepper, block, u, out, work.state, Step(step.t, step.dt, yes, yes, yes))

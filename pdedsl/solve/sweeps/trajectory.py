@@ -56,9 +56,6 @@ class TapedSolver(FiniteSolver):
 
     @classmethod
     def of(cls, problem: Chooser, resolution: Resolution) -> TapedSolver:
-        """Only an implicit step carries a change through the steady equations on a grid."""
-        if problem.system.is_constrained and resolution.stepper != "exponential" and not resolution.is_banded:
-            resolution = replace(resolution, stepper="implicit")
         return cls(problem.system, problem.layout, resolution, problem.calendar, problem.rough)
 
     def __init__(self, *arguments: Any) -> None:
@@ -179,7 +176,7 @@ class Trajectory:
             for name, weight in parts.weights(arrays.work, self._constants(run)).items() if parts else ():
                 of_parameters[:, self.solver.layout.slices[name].start] += weight
             start[own] = of_state[self.solver.inner].T[run.lanes].reshape(-1, *self.shape[1:])
-            parameters[own] = of_parameters[run.lanes, : parameters.shape[1]]
+            parameters[own] = of_parameters[run.lanes, : self.solver.layout.size]
 
         weights = np.require(weights, float, ["C", "W"])
         self._each(work, adjoint=True)
