@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from pdedsl.api.fitting import fit
     from pdedsl.api.plotting import plot
     from pdedsl.api.predicting import evaluate, predict
-    from pdedsl.api.showing import kernels, show
+    from pdedsl.api.showing import kernels, show, solver
     from pdedsl.api.simulating import simulate
     from pdedsl.api.training import train
     from pdedsl.learn.linear_solve import LinearSolve
@@ -28,6 +28,7 @@ _HOMES = {
     "predict": "api.predicting",
     "kernels": "api.showing",
     "show": "api.showing",
+    "solver": "api.showing",
     "simulate": "api.simulating",
     "train": "api.training",
     "LinearSolve": "learn.linear_solve",
@@ -35,7 +36,7 @@ _HOMES = {
 }
 __all__ = [
     "InputError", "LinearSolve", "PdedslError", "check", "compare", "evaluate", "families", "fit", "kernels",
-    "load_model", "plot", "predict", "show", "simulate", "train",
+    "load_model", "plot", "predict", "show", "simulate", "solver", "train",
 ]  # fmt: skip
 
 
