@@ -168,4 +168,5 @@ def _stretches(fit: Fit, rows: np.ndarray, times: np.ndarray) -> list[tuple[np.n
     if fit.windows is None:
         return [(rows, slice(None), 0.0)]
     edges = [0, *np.searchsorted(times, fit.windows[1:] - 1e-9 * np.ptp(times)), len(times)]
-    return [(np.array([k]), slice(*edges[k : k + 2]), at - fit.windows[0]) for k, at in enumerate(fit.windows)]
+    shifts = (fit.windows - fit.windows[0]) * (not fit.experiment.runs)
+    return [(np.array([k]), slice(*edges[k : k + 2]), shift) for k, shift in enumerate(shifts)]

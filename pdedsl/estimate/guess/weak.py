@@ -15,7 +15,7 @@ import sympy as sp
 from pdedsl.estimate.model.bases import Basis, ring_waves
 from pdedsl.estimate.model.experiment import Experiment
 from pdedsl.estimate.model.measurements import CLEAN
-from pdedsl.estimate.normal import Normal
+from pdedsl.estimate.normal import Normal, invert
 from pdedsl.estimate.optimise.gauss_newton import Objective, Optimum, minimise
 from pdedsl.estimate.optimise.priors import Population, Prior
 from pdedsl.estimate.optimise.smoothness import maximise_evidence
@@ -26,6 +26,8 @@ from pdedsl.solve.solution import Resolution
 from pdedsl.solve.space.splines import apply_along
 
 _NOISE_SHARE = 0.03
+# The frames that tell noise from signal, and the share of the normal equations that may be taken off as noise.
+_FRAMES_FOR_NOISE, _MOST_NOISE = 16, 0.9
 # By number of axes.
 _MOST_MODES = {1: 64, 2: 10, 3: 5}
 _MOST_NODES = {1: 1024, 2: 96, 3: 32}
@@ -78,6 +80,13 @@ class TimeTests:
         after = np.cumsum(tests[:, :0:-1], axis=1)[:, ::-1]
         of_rates = np.array([np.bincount(near.ravel(), (row[:, None] * weights).ravel(), frames) for row in after])
         return cls(tests, of_rates)
+
+    def alternating(self) -> TimeTests:
+        """They see as much of white noise, and next to nothing of a signal. The ends would show one, and fade."""
+        frames = self.of_values.shape[1]
+        fading = np.sin(np.pi / 2 * np.minimum(1, np.minimum(np.arange(frames), np.arange(frames)[::-1]) / 4)) ** 2
+        signs = (-1.0) ** np.arange(frames) * fading / np.sqrt(np.mean(fading**2))
+        return TimeTests(self.of_values * signs, self.of_rates * signs)
 
 
 class WeakForm:
@@ -165,8 +174,7 @@ class WeakForm:
             return self.modes
         some = np.arange(min(8, len(experiment)))
         terms = np.nan_to_num(self.slopes(np.tile(heads.typical, (len(some), 1)), some)[:, :, constants])
-        # Noise is white in time, and the signal is not.
-        noise = (np.diff(terms, 3, axis=3) ** 2).mean(axis=3) / 20 * (self.tests.of_rates**2).sum()
+        noise = _noise_in(terms) * (self.tests.of_rates**2).sum()
         whole = ((self.tests.of_rates @ terms) ** 2).sum(axis=3)
         noise, whole = (array.sum(axis=1).reshape(len(some), -1, *counts) for array in (noise, whole))
         while counts.max() > 3:
@@ -215,9 +223,11 @@ class WeakForm:
         return is_linear(self.experiment.system, tuple(self.experiment.heads.layout.slices))
 
     @np.errstate(all="ignore")
-    def equations(self, projected: np.ndarray, slopes: np.ndarray, tests: TimeTests) -> Normal:
-        integrated = (tests.of_rates @ slopes).reshape(*slopes.shape[:3], -1)
-        change = (self.mass * (tests.of_values @ projected)).reshape(*projected.shape[:2], -1)
+    def equations(self, projected: np.ndarray, slopes: np.ndarray, tests: TimeTests, weights: np.ndarray | float = 1.0) -> Normal:
+        """`weights` are (signal, real state, test, mode)."""
+        integrated, change = tests.of_rates @ slopes, self.mass * weights * (tests.of_values @ projected)
+        integrated = integrated * weights[:, :, None] if isinstance(weights, np.ndarray) else integrated
+        integrated, change = integrated.reshape(*slopes.shape[:3], -1), change.reshape(*projected.shape[:2], -1)
         return Normal.of(integrated[:, :, 1:], change - integrated[:, :, 0])
 
     def sharpen(self, rows: np.ndarray) -> np.ndarray:
@@ -226,9 +236,12 @@ class WeakForm:
     def squares(self, unknowns: np.ndarray, rows: np.ndarray) -> np.ndarray:
         return self.equations(self.projected[rows], self.rates(unknowns[:, None], rows), self.tests).squares
 
+    def _batches(self, signals: int) -> list[slice]:
+        batch = max(1, 10_000_000 // ((1 + len(self.experiment.heads)) * self.projected[0].size))
+        return [slice(first, first + batch) for first in range(0, signals, batch)]
+
     def linearise(self, unknowns: np.ndarray, rows: np.ndarray) -> Normal:
-        batch = max(1, 10_000_000 // ((1 + unknowns.shape[1]) * self.projected[0].size))
-        shares = [slice(first, first + batch) for first in range(0, len(rows), batch)]
+        shares = self._batches(len(rows))
         return Normal.joined(
             [self.equations(self.projected[rows[s]], self.slopes(unknowns[s], rows[s]), self.tests) for s in shares]
         )
@@ -239,12 +252,49 @@ class WeakForm:
         self.prior = Prior.of(heads, signals, population)
         if self.linear:
             origin = np.tile(heads.typical, (signals, 1))
-            return _optimum(_Quadratic(self, origin), origin).unknowns
+            return self._unbiased(_optimum(_Quadratic(self, origin), origin).unknowns)
         starts = [population.mean] if population else [heads.typical * factor for factor in (1, 0.2, 5)]
         optima = [_optimum(self, np.tile(start.clip(heads.lower, heads.upper), (signals, 1))) for start in starts]
         logs = [np.log(optimum.normal.squares + self.least_variance).sum(axis=1) for optimum in optima]
         best = np.argmin([self.prior.sharing.total(np.nan_to_num(own, nan=1e9)) for own in logs], axis=0)
-        return np.array([optimum.unknowns for optimum in optima])[best, np.arange(signals)]
+        return self._unbiased(np.array([optimum.unknowns for optimum in optima])[best, np.arange(signals)])
+
+    @np.errstate(all="ignore")
+    def _unbiased(self, unknowns: np.ndarray) -> np.ndarray:
+        """Noise in the terms pulls least squares towards 0, most of all where they nearly cancel. With every other
+        frame's sign turned only the noise is left, and its part of the normal equations is taken off.
+        """
+        heads, rows, sharing = self.experiment.heads, np.arange(len(unknowns)), self.prior.sharing
+        if self._is_clean or heads.in_function.any() or self.prior.population or len(self.times) < _FRAMES_FOR_NOISE:
+            return unknowns
+        if not np.median(self._less_noise(unknowns[:8], rows[:8], weighted=False)[2]) > _NOISE_SHARE:
+            return unknowns
+        for _ in range(3):
+            parts = [self._less_noise(unknowns[some], rows[some], weighted=True)[:2] for some in self._batches(len(rows))]
+            (matrix, gradient), belief = map(np.concatenate, zip(*parts, strict=True)), self.prior.equations(unknowns, rows)
+            unknowns = heads.clipped(unknowns + sharing.step(matrix + belief[0], gradient + belief[1]))
+        return unknowns
+
+    def _less_noise(self, unknowns: np.ndarray, rows: np.ndarray, weighted: bool) -> tuple[np.ndarray, ...]:
+        """The matrix, the gradient, and about the largest share of noise in any combination of the terms.
+
+        `weighted` gives each equation the weight of its own noise, which is far larger for slow tests of short waves.
+        """
+        slopes, projected, tests = self.slopes(unknowns, rows), self.projected[rows], self.tests
+        of_values, of_rates = (_noise_in(array)[:, :, None] for array in (self.mass * projected, slopes[:, :, 0]))
+        weights = (of_values + of_rates * (tests.of_rates**2).sum(axis=1)[:, None] + 1e-300) ** -0.5 if weighted else 1.0
+        whole, noise = (self.equations(projected, slopes, own, weights) for own in (tests, tests.alternating()))
+        variance = whole.squares / self.counts[rows] + 1e-300
+        (matrix, gradient), (of_noise, pull) = (map(np.nan_to_num, own.weighed(variance)) for own in (whole, noise))
+        shares = np.einsum("sij,sji->s", invert(matrix), of_noise)
+        # Never so much that the equations would be all but singular.
+        taken = np.minimum(1, _MOST_NOISE / (shares + 1e-300))[:, None]
+        return matrix - taken[..., None] * of_noise, gradient - taken * pull, shares
+
+
+def _noise_in(values: np.ndarray) -> np.ndarray:
+    """The variance along (..., frame, mode) of what is white in time, as the signal is not."""
+    return (np.diff(values, 3, axis=-2) ** 2).mean(axis=-2) / 20
 
 
 def _optimum(objective: Objective, guess: np.ndarray) -> Optimum:

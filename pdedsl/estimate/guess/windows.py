@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from pdedsl.data.joining import joined
 from pdedsl.data.observations import Observations
 from pdedsl.estimate.model.experiment import Experiment
 from pdedsl.estimate.model.latents import Latents
@@ -16,7 +17,7 @@ from pdedsl.solve.space.resample import is_uniform
 
 # Growth of a small disturbance: what counts as chaos over the whole signal, and what one window may have.
 _CHAOS = 100.0
-_PER_WINDOW = 8.0
+_PER_WINDOW = (2.0, 8.0)
 _FEWEST_FRAMES = 8
 
 
@@ -24,29 +25,37 @@ def split_if_chaotic(experiment: Experiment, guess: np.ndarray) -> tuple[Experim
     """The windows as signals that share every unknown, and the time at which each begins."""
     data, family = experiment.data, experiment.family
     frames = len(data.times)
-    can_split = (
-        experiment.system.autonomous and not family.starts and not data.given and data.every_point_in_every_frame
-    )
-    can_split = can_split and not experiment.parts
-    if not can_split or frames < 2 * _FEWEST_FRAMES or not is_uniform(data.times):
+    if experiment.parts or family.time.backward or frames < 2 * _FEWEST_FRAMES:
         return None
     growth = _growth(experiment, guess)
     if not growth > _CHAOS:
         return None
-    count = min(int(np.ceil(np.log(growth) / np.log(_PER_WINDOW))), frames // _FEWEST_FRAMES)
+    # The error of a start that is taken from a noisy frame must stay smaller than the signal.
+    noise = np.max(experiment.noise / experiment.spread).clip(1e-9, 1)
+    each = np.clip(np.sqrt(1 - noise**2) / noise, *_PER_WINDOW)
+    count = min(int(np.ceil(np.log(growth) / np.log(each))), frames // _FEWEST_FRAMES)
     length = frames // count
     # The last window ends with the data, where a forecast begins; a few frames before it may go unused.
     firsts = np.append(np.arange(count - 1) * length, frames - length)
 
-    def cut(array: np.ndarray) -> np.ndarray:
-        return array.reshape(frames, -1)[firsts[:, None] + np.arange(length)].reshape(count, -1)
+    # A stated start is that of the first window alone.
+    family = replace(family, starts=(), unknowns=tuple(replace(unknown, shared=True) for unknown in family.unknowns))
+    # Noise in the short waves of a start would set it on another course, so they need the prior of a map.
+    windows = replace(experiment, family=family, data=_cut(experiment, firsts, length))
+    return replace(windows, has_maps=None if experiment.is_clean else True), data.times[firsts]
 
-    window: Observations = data.select_frames(0, length)
-    window = replace(
-        window, values={n: cut(v) for n, v in data.values.items()}, std={n: cut(v) for n, v in data.std.items()}
-    )
-    family = replace(family, unknowns=tuple(replace(unknown, shared=True) for unknown in family.unknowns))
-    return replace(experiment, family=family, data=window), data.times[firsts]
+
+def _cut(experiment: Experiment, firsts: np.ndarray, length: int) -> Observations:
+    """Windows that differ only in their values are solved side by side, on the clock of the first."""
+    data, count = experiment.data, len(firsts)
+    given = {name: array[[0] * count] for name, array in data.given.items()}
+    parts = [data.select_frames(first, first + length) for first in firsts]
+    if experiment.system.autonomous and data.every_point_in_every_frame and is_uniform(data.times):
+        values = {name: np.vstack([part.values[name] for part in parts]) for name in data.values}
+        std = {name: np.vstack([part.std[name] for part in parts]) for name in data.std}
+        return replace(parts[0], values=values, std=std, given=given, labels=None)
+    whole = joined(parts, list(np.arange(count)[:, None]), data.axes)
+    return replace(whole, given=given, labels=None, runs=np.arange(count))
 
 
 def _growth(experiment: Experiment, guess: np.ndarray) -> float:

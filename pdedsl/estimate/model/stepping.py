@@ -57,9 +57,10 @@ class Stepping(Forward):
     def _fewest_nodes(self) -> tuple[int, ...]:
         """Enough to hold the start's modes and the maps."""
         axes = len(self.experiment.system.axes)
-        counts = np.max([(0,) * axes, *(start.counts for _, start in self.latents.starts if start.counts)], axis=0)
-        counts = np.maximum(counts, self.experiment.map_cells * 7 // 8)
-        return tuple(16 * math.ceil(count / (12 if axes == 1 else 14)) for count in counts)
+        starts = [start for _, start in self.latents.starts if start.counts]
+        # Modes need some room, but a map's shortest waves are mostly noise.
+        counts = [np.divide(start.counts, 16 if start.map else 12 if axes == 1 else 14) for start in starts]
+        return tuple(16 * math.ceil(count) for count in np.max([self.experiment.map_cells / 16, *counts], axis=0))
 
     def _starts(self, unknowns: np.ndarray, which: np.ndarray) -> Starts:
         return lambda grid, rows: self.latents.on_grid(unknowns[rows], which[rows], grid)
@@ -93,7 +94,7 @@ class Stepping(Forward):
         survey = replace(survey, is_fragile=bool(arguments & set(self.experiment.family.field_names)))
         has_maps = bool(self.latents.span and self.latents.span.directions.size)
         counts = problem.surveyed_counts(survey, self._fewest_nodes if len(problem.system.axes) == 1 or has_maps else ())
-        counts = problem.finer(problem.finer(counts)) if len(counts) == 1 else counts
+        counts = problem.finer(problem.finer(counts)) if len(counts) == 1 and not has_maps else counts
 
         def robust(counts: tuple[int, ...]) -> Resolution:
             start = self.latents.on_grid(unknowns[:1], which[:1], problem.grid(counts, survey.gradings))

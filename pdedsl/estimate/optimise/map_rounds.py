@@ -14,7 +14,9 @@ from pdedsl.estimate.optimise.smoothness import maximise_evidence
 
 _ROUNDS, _STEPS = 20, 6
 # A round has settled if no head moves by this share of its error, and it gains this little for each degree of freedom.
-_STILL, _SLIGHT = 0.3, 0.02
+_STILL, _SLIGHT = 0.3, 0.25
+# The same where the map itself is the answer.
+_SLIGHTER = 0.02
 # Up to this many times as much counts as settled too, once the gains have stopped falling.
 _SWINGING = 8
 
@@ -61,7 +63,7 @@ def _rounds(
         np.zeros(len(optimum.unknowns)),
         rows,
     )
-    last = np.full(len(taken), np.inf)
+    last, slight = np.full(len(taken), np.inf), _SLIGHTER if posterior.experiment.mapped else _SLIGHT
     for _ in range(_ROUNDS):
         progress.stage("fitting the maps")
         before, effects = optimum.unknowns[pending, :heads], {}
@@ -80,7 +82,7 @@ def _rounds(
         has_moved = (
             (optimum.unknowns[pending, :heads] - before) ** 2 > _STILL**2 * optimum.variances[pending, :heads]
         ).any(axis=1)
-        shares = gained / np.maximum(1, _SLIGHT * sharing.total(posterior.absorbed[pending].sum(axis=1)))
+        shares = gained / np.maximum(1, slight * sharing.total(posterior.absorbed[pending].sum(axis=1)))
         # A band near the noise may come and go for ever, and gain a little each time.
         goes_on = sharing.any(has_moved | ((shares > 1) & (shares < last[pending] / 2)) | (shares > _SWINGING))
         last[pending] = np.minimum(shares, last[pending])
