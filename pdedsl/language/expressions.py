@@ -44,13 +44,15 @@ Leaf: TypeAlias = str | tuple[int, int]
 
 class Evaluator:
     """Symbols stand for numbers in each name's own unit. Where units differ, `conversions` holds the factor and the
-    shift that bring a leaf to common ones, which are those of every value that is not taken `of` a name.
+    shift that bring a leaf to common ones, which are those of every value that is not taken `of` a name. `shifts` move
+    a temperature to another zero at one place in the text, by the `id` of its tree.
     """
 
     def __init__(self, source: Source, scope: Scope, real: bool) -> None:
         self.source, self.scope, self.real = source, scope, real
         self.coordinates = (*scope.axes, "t")
         self.readings, self.conversions = Readings(scope), dict[Leaf, tuple[sp.Expr, sp.Expr]]()
+        self.shifts: Mapping[int, sp.Expr] = {}
         self._fixed = {name: sp.Rational(repr(value)) for name, value in source.context.fixed}
         self._expanding: list[str] = []
         self._nodes = self._depth = 0
@@ -121,6 +123,8 @@ class Evaluator:
             raise self.source.error(tree, "these values cannot be combined", hint) from None
         finally:
             self._depth -= 1
+        if id(tree) in self.shifts:
+            value += self.shifts[id(tree)]
         if "inf" not in local and not value.is_Matrix:
             self._check_finite(tree, value)
             self._check_real(tree, value)

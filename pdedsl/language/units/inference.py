@@ -20,6 +20,7 @@ from pdedsl.language.expressions import Evaluator, Leaf
 from pdedsl.language.names import name_tokens
 from pdedsl.language.source import Source
 from pdedsl.language.syntax import Statements
+from pdedsl.language.units.angles import Angles, in_turns
 from pdedsl.language.units.preferences import Preferences
 from pdedsl.language.units.relations import Form, Relations, Term
 from pdedsl.language.units.spelling import (
@@ -32,6 +33,7 @@ from pdedsl.language.units.spelling import (
     unit_of_heading,
     unit_text,
 )
+from pdedsl.language.units.temperatures import Scales
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class Units:
     notes: tuple[str, ...] = ()
     # Those that follow only if the bare numbers have none. The values are in these all the same.
     presumed: Mapping[str, str] = field(default_factory=dict)
+    shifts: Mapping[int, sp.Expr] = field(default_factory=dict)
 
 
 class _Reduced(NamedTuple):
@@ -85,10 +88,12 @@ def read_units(evaluate: Evaluator, statements: Statements) -> Units:
             str(other.children[0].children[0]): sp.Dummy() for other in statements.simulate if other.data != "observe"
         }
         evaluate.scalar(line.children[1], {name: value for name, value in own.items() if name not in scope.names})
-    inference = _Inference(evaluate, Relations(evaluate, statements, bool(stated)), of_data | stated)
+    written = of_data | stated
+    known = {leaf: in_turns(unit) for leaf, unit in written.items()} if stated else written
+    inference = _Inference(evaluate, Relations(evaluate, statements, bool(stated)), known)
     conflicts = inference.solve()
     if stated:
-        units = inference.converting(conflicts, {line.meta.line for line in statements.simulate})
+        units = inference.converting(conflicts, statements, written)
         for name in (name for name, unit in headings.items() if unit is None and name in units.names):
             cause = f"the data have {name} in '{texts[name]}', which is no known unit"
             raise InputError(f"{cause}, and the family needs one; write it as in `{name} [{units.names[name]}]`")
@@ -141,7 +146,7 @@ class _Inference:
             if not gap.open:
                 conflicts += [(first, second, gap.unit)] if gap.unit else []
                 continue
-            leaf = self._pivot(gap.open, {leaf for term in (first, second) for leaf, _ in term.addends})
+            leaf = self._pivot(gap.open, {own.leaf for term in (first, second) for own in term.addends()})
             value = _Reduced({}, {leaf: Fraction(1)}).times(gap, -1 / gap.open[leaf])
             for other, own in self.solved.items():
                 if leaf in own.open:
@@ -149,7 +154,7 @@ class _Inference:
             self.solved[leaf] = value
         return conflicts
 
-    def _pivot(self, leaves: Form, addends: set[Leaf]) -> Leaf:
+    def _pivot(self, leaves: Form, addends: set[Leaf | None]) -> Leaf:
         """The leaf to solve for.
 
         A number that is only a factor stays open for as long as it can: then it has no unit.
@@ -162,27 +167,39 @@ class _Inference:
 
         return max(leaves, key=rank)
 
-    def converting(self, conflicts: list[tuple[Term, Term, Unit]], drawn: set[int]) -> Units:
-        """`drawn` are the lines of the simulate block, whose numbers plainly have the unit of the name they set."""
-        for first, second, gap in conflicts:
-            if measure(gap).dimension:
-                self._refuse(first, second)
+    def converting(
+        self, conflicts: list[tuple[Term, Term, Unit]], statements: Statements, written: Mapping[Leaf, Unit]
+    ) -> Units:
         units = self._chosen()
-        self._refuse_raised_celsius(units)
-        common = _CommonUnits([units[leaf] for leaf in (*self.of_data, *self.known)])
-        conversions = {leaf: (common.factor(unit), sp.S.Zero) for leaf, unit in units.items()}
-        for leaf, offset in self._offsets(units).items():
-            conversions[leaf] = (conversions[leaf][0], _exact(offset / common.scale(units[leaf])))
+        angles = Angles(self.evaluate, self.relations, self.known, units)
+        for first, second, gap in conflicts:
+            if measure(angles.without(gap, second)).dimension:
+                self._refuse(first, second)
+        units = angles.settled()
+        scales = Scales(self.evaluate, statements, self.relations, self.known, units, self._is_temperature)
+        units |= scales.units
+        common = _CommonUnits([units[leaf] for leaf in (*self.of_data, *self.known)], angles.radians)
+        degree = common.scale({"K": Fraction(1)})
+        conversions = {
+            leaf: (common.factor(unit), _shift(scales.of_names.get(leaf, 0) / degree)) for leaf, unit in units.items()
+        }
         for name in self.evaluate.scope.equations:
             conversions[f"{name}_t"] = (conversions[name][0] / conversions["t"][0], sp.S.Zero)
         is_certain = {leaf: not self.reduced({leaf: Fraction(1)}).open for leaf in units}
-        texts = {name: text for name in self.names if units[name] and (text := self._printed(name, units[name]))}
+        texts = {
+            name: unit_text(written.get(name, units[name]))
+            for name in self.names
+            if units[name] and name not in scales.unclear
+        }
         names = {name: text for name, text in texts.items() if is_certain[name]}
         presumed = {
             name: text for name, text in texts.items() if name in self.evaluate.scope.inputs and name not in names
         }
-        listed = ", ".join(f"{name} is in {text}" for name, text in presumed.items())
-        notes = [f"if the bare numbers have no unit, {listed}"] if presumed else []
+        derived = {name: texts[name] for name in self._derived() if name in texts and name not in names}
+        listed = ", ".join(f"{name} is in {text}" for name, text in (presumed | derived).items())
+        notes = [f"if the bare numbers have no unit, {listed}"] if listed else []
+        # The numbers of the simulate block plainly have the unit of the name that they set.
+        drawn = {line.meta.line for line in statements.simulate}
         for leaf, tree in self.relations.numbers.items():
             # Only a compound unit can surprise.
             if (
@@ -193,9 +210,20 @@ class _Inference:
                 and units[leaf] not in self.known.values()
             ):
                 notes.append(f"{tree.children[0]} on line {tree.meta.line} is taken to be in {unit_text(units[leaf])}")
-        return Units(
-            names, {leaf: pair for leaf, pair in conversions.items() if pair != (1, 0)}, tuple(notes), presumed
-        )
+        conversions = {leaf: pair for leaf, pair in conversions.items() if pair != (1, 0)}
+        shifts = {node: _shift(kelvins / degree) for node, kelvins in scales.of_nodes.items()}
+        return Units(names, conversions, tuple(notes), presumed, shifts)
+
+    def _is_temperature(self, term: Term) -> bool:
+        return measure(self.reduced(term.form).unit).dimension == TEMPERATURE
+
+    def _derived(self) -> list[str]:
+        """The definitions whose unit comes from constants alone, and not from numbers alone."""
+        inputs = self.evaluate.scope.inputs
+        named = {
+            name: [leaf for leaf in term.form if isinstance(leaf, str)] for name, term in self.relations.defined.items()
+        }
+        return [name for name, own in named.items() if own and all(inputs.get(leaf) == () for leaf in own)]
 
     def _refuse(self, first: Term, second: Term) -> None:
         source = self.evaluate.source
@@ -221,29 +249,36 @@ class _Inference:
             elif leaf in self.evaluate.scope.equations and opposite:
                 chosen[leaf] = opposite
             elif measure(unit).dimension == TEMPERATURE:
-                chosen[leaf] = self._scale_of(leaf) or preferences.spelled(unit)
+                chosen[leaf] = preferences.spelled(unit)
             elif leaf in self.of_data:
                 chosen[leaf] = unit if unit in self.known.values() else preferences.spelled(unit)
             else:
                 stays = opposite is not None or any(unit == chosen[name] for name in self.of_data)
                 chosen[leaf] = unit if stays else preferences.spelled(unit)
             preferences.register(chosen[leaf])
+        for leaf, beside in self._neighbours().items():
+            if stated := [chosen[other] for other in beside if isinstance(other, str) or other in self.known]:
+                chosen[leaf] = preferences.beside(stated).spelled(chosen[leaf])
         return chosen
 
-    def _scale_of(self, leaf: Leaf) -> Unit | None:
-        """A sum of temperatures that are all stated on one scale is on that scale."""
-        addends = self.relations.defined[leaf].addends if leaf in self.relations.defined else ()
-        units = [self.known.get(own) for own, _ in addends]
-        return units[0] if len(units) > 1 and all(unit == units[0] for unit in units) else None
+    def _neighbours(self) -> dict[Leaf, list[Leaf]]:
+        """For each bare number that meets constants alone, and each definition that one leaves uncertain: those.
 
-    def _printed(self, name: str, unit: Unit) -> str:
-        """A sum of temperatures in degC may be a difference, and one with a bare number may be on any scale."""
-        addends = self.relations.defined[name].addends if name in self.relations.defined else ()
-        if len(addends) < 2 or not measure(unit).offset:
-            return unit_text(unit)
-        if any(leaf in self.relations.numbers and leaf not in self.known for leaf, _ in addends):
-            return ""
-        return {0: f"delta_{unit_text(unit)}", 1: unit_text(unit)}.get(sum(sign for _, sign in addends), "")
+        No unit is printed for either, so the data's must not decide it.
+        """
+        found: dict[Leaf, list[Leaf]] = {}
+        for terms in (*self.relations.alike, *([term] for term in self.relations.pure)):
+            if terms[0].leaf not in self.relations.defined:
+                leaves = [leaf for term in terms for leaf in term.form]
+                for leaf in (leaf for leaf in leaves if leaf in self.relations.numbers):
+                    found.setdefault(leaf, []).extend(leaves)
+        for name in (name for name in self._derived() if self.reduced({name: Fraction(1)}).open):
+            found[name] = list(self.relations.defined[name].form)
+        return {
+            leaf: beside
+            for leaf, beside in found.items()
+            if leaf not in self.known and not set(beside) & set(self.of_data)
+        }
 
     def _stated_opposite(self, leaf: Leaf) -> Unit | None:
         """The unit of a stated name or number that it is set against alone, as a bound, a start or a definition is."""
@@ -251,41 +286,15 @@ class _Inference:
         own = [pair for pair in pairs if {leaf: 1} in pair]
         return next((unit for pair in own for other, unit in self.known.items() if {other: 1} in pair), None)
 
-    def _refuse_raised_celsius(self, units: Mapping[Leaf, Unit]) -> None:
-        for term in self.relations.raised:
-            named_or_stated = [leaf for leaf in term.factors if isinstance(leaf, str) or leaf in self.known]
-            for leaf in (leaf for leaf in named_or_stated if measure(units.get(leaf, {})).offset):
-                cause = f"a temperature in {unit_text(units[leaf])} stands in a power or an exponential"
-                hint = "state it in K, or add its zero, as in (T + 273.15)"
-                raise self.evaluate.source.error(term.tree, cause, hint)
-
-    def _offsets(self, units: Mapping[Leaf, Unit]) -> dict[Leaf, float]:
-        """In kelvin, for a temperature that is set against one on another scale."""
-        offsets, scope = {}, self.evaluate.scope
-        for terms in self.relations.alike:
-            addends = [pair for term in terms for pair in term.addends if pair[0] in units]
-            addends = [(leaf, sign) for leaf, sign in addends if measure(units[leaf]).dimension == TEMPERATURE]
-            zeros = {leaf: measure(units[leaf]).offset for leaf, _ in addends}
-            unbalanced = sum(sign * zeros[leaf] for leaf, sign in addends)
-            opposed = [leaf for leaf, sign in addends if sign * unbalanced < 0]
-            if not opposed or len(set(zeros.values())) < 2 or math.isclose(unbalanced, 0, abs_tol=1e-6):
-                continue
-            movable = [
-                leaf for leaf in zeros if leaf in self.known and (leaf in scope.inputs or not isinstance(leaf, str))
-            ]
-            if len(addends) != 2 or not movable:
-                scales = " and ".join(dict.fromkeys(unit_text(units[leaf]) for leaf in zeros))
-                raise self.evaluate.source.error(terms[-1].tree, f"temperatures in {scales} are mixed", "use one scale")
-            leaf = max(movable, key=lambda leaf: not isinstance(leaf, str))
-            offsets[leaf] = 2 * zeros[leaf] - sum(zeros.values())
-        return offsets
-
 
 class _CommonUnits:
-    """A coherent system in which the first of these units that are independent of each other have the size 1."""
+    """A coherent system in which the first of these units that are independent of each other have the size 1.
 
-    def __init__(self, units: list[Unit]) -> None:
-        self.bases: list[tuple[str, dict[str, Fraction], float]] = []
+    The `angles` become radians, of which each has so many.
+    """
+
+    def __init__(self, units: list[Unit], angles: Mapping[str, float]) -> None:
+        self.bases = [(name, {name: Fraction(1)}, 1 / size) for name, size in angles.items()]
         for name in dict.fromkeys(name for unit in units for name in unit):
             dimension, size = self._left({name: Fraction(1)})
             if dimension:
@@ -305,6 +314,10 @@ class _CommonUnits:
     def scale(self, unit: Unit) -> float:
         """In SI, of the common unit of this kind."""
         return measure(unit).scale / self._left(unit)[1]
+
+
+def _shift(value: float) -> sp.Rational:
+    return sp.Rational(f"{value:.10g}")
 
 
 def _exact(value: float) -> sp.Rational:

@@ -24,6 +24,12 @@ class Preferences:
         for name in unit:
             self._firsts.setdefault(_kind(name), name)
 
+    def beside(self, units: list[Unit]) -> Preferences:
+        """With these in the place of the data's."""
+        near = Preferences(units, [])
+        near._firsts = self._firsts | near._firsts
+        return near
+
     def spelled(self, unit: Unit) -> Unit:
         """V, where someone wrote that, and not ohm*mA; mg/L, and not mg/mm^3."""
         dimension = measure(unit).dimension

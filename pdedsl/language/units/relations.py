@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import TypeAlias
 
@@ -19,20 +19,39 @@ from pdedsl.language.units.spelling import product
 
 # The powers of the units of some leaves.
 Form: TypeAlias = dict[Leaf, Fraction]
-_KEEP_THE_UNIT = ("abs", "real", "imag", "conj")
+_KEEP_THE_UNIT = ("mean", "real", "imag", "conj")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Term:
+    """A part of the text. It is a `leaf`, a sum of `parts`, or else some other function of its `operands`."""
+
     form: Form
     tree: Tree | Token
-    # The leaves that are added as they stand, each with its sign.
-    addends: tuple[tuple[Leaf, int], ...] = ()
-    # The leaves that are factors of it, and so have had nothing added to them.
-    factors: frozenset[Leaf] = frozenset()
+    leaf: Leaf | None = None
+    # Each with its sign.
+    parts: tuple[tuple[Term, int], ...] = ()
+    # Each with its power, in a product.
+    operands: tuple[tuple[Term, int], ...] = ()
+    # Where it is evaluated.
+    node: Tree | None = None
+    is_product: bool = False
 
-    def negated(self) -> Term:
-        return Term(self.form, self.tree, tuple((leaf, -sign) for leaf, sign in self.addends), self.factors)
+    def addends(self) -> Iterator[Term]:
+        """What is added as it stands, through brackets and definitions."""
+        if not self.parts:
+            yield self
+        for part, _ in self.parts:
+            yield from part.addends()
+
+    def factors(self) -> Iterator[tuple[Term, int]]:
+        """What is multiplied, through brackets and definitions, each with its power."""
+        if len(self.parts) == 1:
+            yield from self.parts[0][0].factors()
+        elif not self.is_product:
+            yield self, 1
+        for operand, power in self.operands if self.is_product else ():
+            yield from ((factor, own * power) for factor, own in operand.factors())
 
 
 class Relations:
@@ -42,11 +61,15 @@ class Relations:
         self.evaluate, self.scope = evaluate, evaluate.scope
         self.alike: list[list[Term]] = []
         self.pure: list[Term] = []
-        # The bases of powers, and the arguments of exponentials.
-        self.raised: list[Term] = []
+        # The sides of each equation, comparison or choice; every sum; and the arguments of sin, cos and tan.
+        self.matched: list[tuple[Term, Term]] = []
+        self.sums: list[Term] = []
+        self.angles: list[Term] = []
+        # Products, powers and functions, each with the sides of the line that it is written on.
+        self.compounds: list[tuple[Term, Sequence[Tree]]] = []
+        self._sides: Sequence[Tree] = ()
         self.numbers: dict[Leaf, Tree] = {}
         self._definitions: dict[str, Term | None] = {}
-        self._depth = 0
         # What gives a name its unit most directly comes first.
         for line in statements.of_kind(
             "extent", "unknown", "shared", "prior", "condition", "measured", "no_flux", "open"
@@ -55,19 +78,23 @@ class Relations:
         defining = [definition.body for definition in self.scope.definitions.values()]
         for line in statements.of_kind("equality"):
             if not any(line.children[1] is body for body in defining):
-                self._equate(*(self._term(side, {}) for side in line.children))
+                self._declaration(line)
         self.defined = {
             name: self._defined(name, definition.name)
             for name, definition in self.scope.definitions.items()
             if not definition.parameters
         }
         for name, term in self.defined.items():
-            self._equate(self._leaf(name, term.tree), term)
+            self.alike.append([self._leaf(name, term.tree), term])
         for line in statements.simulate if with_recipe else ():
             self._declaration(line)
 
+    def value(self, number: Leaf) -> float:
+        return float(self.numbers[number].children[0].removesuffix("j"))
+
     def _declaration(self, line: Tree) -> None:
         kind, first = line.data, line.children[0]
+        self._sides = line.children[:2] if kind in ("condition", "equality") else ()
         if kind == "extent":
             steps = [part.children[0] for part in line.find_data("step")]
             self._measured_in(first, [*line.children[1].children, *steps])
@@ -89,7 +116,7 @@ class Relations:
                     self._equate(self._leaf(along[0], value), self._term(value, {}))
                 elif key == "std":
                     # It is a difference, which no zero of a scale shifts.
-                    self._equate(*(Term(self._term(side, {}).form, side) for side in (first, value)))
+                    self.alike.append([Term(self._term(side, {}).form, side) for side in (first, value)])
                 elif key != "factor":
                     self._equate(self._term(first, {}), self._term(value, {}))
         elif kind == "observe":
@@ -107,11 +134,12 @@ class Relations:
             self._equate(self._leaf(str(name), name), self._term(value, {}))
 
     def _equate(self, *sides: Term) -> None:
-        self.alike += [[sides[0], other.negated()] for other in sides[1:]]
+        self.alike += [[sides[0], other] for other in sides[1:]]
+        self.matched += [(sides[0], other) for other in sides[1:]]
 
     @staticmethod
     def _leaf(leaf: Leaf, tree: Tree | Token) -> Term:
-        return Term({leaf: Fraction(1)}, tree, ((leaf, 1),), frozenset([leaf]))
+        return Term({leaf: Fraction(1)}, tree, leaf)
 
     def _free(self, tree: Tree | Token) -> Term:
         """It may have any unit."""
@@ -120,9 +148,10 @@ class Relations:
     def _defined(self, name: str, token: Token) -> Term:
         if name not in self._definitions:
             self._definitions[name] = None
-            self._definitions[name] = self._term(self.scope.definitions[name].body, {})
-        term = self._definitions[name] or self._free(token)
-        return Term(term.form, token, term.addends, term.factors)
+            outer, self._sides = self._sides, [self.scope.definitions[name].body]
+            self._definitions[name] = self._term(self._sides[0], {})
+            self._sides = outer
+        return _same(self._definitions[name] or self._free(token), token)
 
     def _per(self, term: Term, along: Sequence[str], tree: Tree | Token) -> Term:
         lengths: list[Form] = [{axis: Fraction(1)} for axis in along]
@@ -143,6 +172,17 @@ class Relations:
         return Term({}, token) if name in set(builtins.CONSTANTS) - self.scope.names else self._leaf(name, token)
 
     def _term(self, tree: Tree, local: Mapping[str, Term]) -> Term:
+        term = self._read(tree, local)
+        if term.node is not None:
+            return replace(_same(term, term.tree), node=tree)
+        term = replace(term, node=tree)
+        if term.operands:
+            self.compounds.append((term, self._sides))
+        if len(term.parts) > 1:
+            self.sums.append(term)
+        return term
+
+    def _read(self, tree: Tree, local: Mapping[str, Term]) -> Term:
         kind, children = tree.data, tree.children
         if kind == "number":
             if float(children[0].removesuffix("j")) == 0 and len(children) == 1:
@@ -167,26 +207,23 @@ class Relations:
         if kind == "product":
             powers = [1, *(1 if sign == "*" else -1 for sign in signs)]
             form = product(*((term.form, power) for term, power in zip(terms, powers, strict=True)))
-            return Term(form, tree, factors=frozenset().union(*(term.factors for term in terms)))
+            return Term(form, tree, operands=tuple(zip(terms, powers, strict=True)), is_product=True)
         if kind == "comparison":
             self._equate(*terms)
             return Term({}, tree)
         if kind == "sum":
-            signed = [term.negated() if sign == "-" else term for term, sign in zip(terms, ["+", *signs], strict=True)]
-            self.alike.append(signed)
-            return Term(terms[0].form, tree, sum((term.addends for term in signed), ()))
-        inner = terms[0].negated() if signs == ["-"] else terms[0]
-        return Term(inner.form, tree, inner.addends, inner.factors)
+            self.alike.append(terms)
+            parts = tuple((term, -1 if sign == "-" else 1) for term, sign in zip(terms, ["+", *signs], strict=True))
+            return Term(terms[0].form, tree, parts=parts)
+        return Term(terms[0].form, tree, parts=((terms[0], -1 if signs == ["-"] else 1),))
 
     def _power(self, tree: Tree, local: Mapping[str, Term]) -> Term:
         base, exponent = self._term(tree.children[0], local), tree.children[1]
-        self.raised.append(base)
         with suppress(FamilyError):
             power = self.evaluate.number(exponent) if isinstance(exponent, Tree) else int(exponent)
-            return Term(product((base.form, Fraction(power).limit_denominator(1000))), tree)
+            return Term(product((base.form, Fraction(power).limit_denominator(1000))), tree, operands=((base, 1),))
         self.pure.append(self._term(exponent, local))
-        self.raised.append(self.pure[-1])
-        return self._free(tree)
+        return Term(self._free(tree).form, tree, operands=((base, 1),))
 
     def _call(self, tree: Tree, local: Mapping[str, Term]) -> Term:
         name, axes = str(tree.children[0]), self.scope.axes
@@ -198,20 +235,26 @@ class Relations:
         if name in ("max", "min", "where"):
             values = terms[name == "where" :]
             self._equate(*values)
-            return Term(values[0].form, tree, values[0].addends, frozenset().union(*(term.factors for term in values)))
+            return _same(values[0], tree)
         if name in builtins.SPACE_OPERATORS:
             self._equate(*(self._leaf(axis, tree) for axis in axes))
             return self._per(terms[0], axes[:1] * (1 + (name == "laplace")), tree)
+        operands = ((terms[0], 1),)
         if name == "integral":
             over = [axis for axis in axes if any(term.form == {axis: 1} for term in terms[1:])] or axes
             powers = {axis: Fraction(1 + AREA_POWERS.get(self.scope.shapes.get(axis, ""), 0)) for axis in over}
-            return Term(product((terms[0].form, 1), (powers, 1)), tree)  # type: ignore[arg-type]
-        if name in ("mean", *_KEEP_THE_UNIT):
-            return Term(terms[0].form, tree, terms[0].addends, terms[0].factors)
-        if name in ("dot", "sqrt"):
-            self.raised += terms[: name == "sqrt"]
-            return Term(product(*((term.form, Fraction(1, 1 + (name == "sqrt"))) for term in terms)), tree)
+            return Term(product((terms[0].form, 1), (powers, 1)), tree, operands=operands)  # type: ignore[arg-type]
+        if name in _KEEP_THE_UNIT:
+            return _same(terms[0], tree)
+        if name in ("abs", "dot", "sqrt"):
+            form = product(*((term.form, Fraction(1, 1 + (name == "sqrt"))) for term in terms))
+            return Term(form, tree, operands=operands)
+        if name in ("sin", "cos", "tan"):
+            self.angles += terms
         if name != "sign":
             self.pure += terms
-            self.raised += terms[: name == "exp"]
-        return Term({}, tree)
+        return Term({}, tree, operands=operands)
+
+
+def _same(term: Term, tree: Tree | Token) -> Term:
+    return Term(term.form, tree, parts=((term, 1),))

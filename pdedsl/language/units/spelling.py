@@ -98,6 +98,20 @@ def named(name: str) -> Measure | None:
     return Measure(dimension, scale, zero.magnitude) if dimension or scale == 1 else Measure(((name, Fraction(1)),))
 
 
+@cache
+def radians_in(name: str) -> float | None:
+    """None for what is no angle."""
+    if named(name) is None:
+        return None
+    one = _registry().Quantity(1.0, name).to_base_units()
+    return float(one.magnitude) if str(one.units) == "radian" else None
+
+
+def counts_turns(name: str) -> bool:
+    """As rpm does, which pint takes for an angular speed."""
+    return named(name) is not None and "revolutions_per_" in _registry().get_name(name)
+
+
 def measure(unit: Mapping[str, Fraction]) -> Measure:
     """A name that pint does not know, such as `cells`, is a dimension of its own."""
     parts = [(named(name) or Measure(((name, Fraction(1)),)), power) for name, power in unit.items()]
@@ -129,11 +143,30 @@ def unit_of_time(label: str, text: str) -> str:
     return text
 
 
+def _in_radians(unit: Unit) -> Measure:
+    rest = measure({name: power for name, power in unit.items() if not radians_in(name)})
+    size = math.prod((radians_in(name) or 1) ** float(power) for name, power in unit.items())
+    return Measure(rest.dimension, rest.scale * size)
+
+
 def conversion(old: str, new: str) -> tuple[float, float] | None:
     """The factor and the shift that take a value from one unit to the other; None if they are of different kinds."""
     if old == new:
         return 1.0, 0.0
-    first, second = (measure(parse_unit(text) or {}) for text in (old, new))
+    units = [parse_unit(text) or {} for text in (old, new)]
+    first, second = map(measure, units)
+    if first.dimension == second.dimension == (("[time]", -1),):
+        # Against an angular speed, Hz counts turns; and against rpm, so does 1/min.
+        has_turns = any(counts_turns(name) for unit in units for name in unit)
+        is_angular = [any(counts_turns(name) or radians_in(name) for name in unit) for unit in units]
+        first, second = (
+            Measure(own.dimension, own.scale * math.tau)
+            if any(is_angular) and not angular and (has_turns or unit_text(unit).lower().endswith(("hz", "hertz")))
+            else own
+            for own, unit, angular in zip((first, second), units, is_angular, strict=True)
+        )
+    if first.dimension != second.dimension and all(any(map(radians_in, unit)) for unit in units):
+        first, second = map(_in_radians, units)
     if first.dimension != second.dimension:
         return None
     return float(f"{first.scale / second.scale:.12g}"), float(f"{(first.offset - second.offset) / second.scale:.12g}")
