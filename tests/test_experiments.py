@@ -173,6 +173,23 @@ def test_a_saved_fit_answers_what_if_with_its_band(fitted, saved):
     np.testing.assert_allclose([near["u"], near["u_upper"], near["u_lower"]], exact, atol=1e-4)
 
 
+def test_what_if_keeps_the_units_of_the_fit_and_draws_nothing():
+    data = decay(2).assign(t=60 * TIMES).rename(columns={"t": "t [min]"})
+    fit = pdedsl.fit(DECAY + "unknown k [1/h]", data)
+    assert pdedsl.simulate(DECAY, from_=fit, until=60)["b"][0, -1] == pytest.approx(np.exp(-2), rel=0.02)
+    with pytest.raises(pdedsl.InputError, match=r"does not hold the input q\(t\)"):
+        pdedsl.simulate(DECAY.replace("-k*b", "q(t) - k*b") + "given q(t)", from_=fit)
+    with pytest.raises(pdedsl.InputError, match="does not hold the start of b"):
+        pdedsl.simulate("lumped b\nb_t = -k*b", from_=fit)
+
+
+def test_a_unit_may_follow_the_braces_of_a_pattern():
+    for minutes in (10, 20, 30, 45, 60):
+        b = noisy(np.exp([-minutes / 30]), 0.003, minutes)
+        np.savez(f"at_{minutes}min.npz", b=b)
+    assert pdedsl.fit(DECAY + "unknown k [1/h]", "at_{t}min.npz").values("k")[0] == pytest.approx(2, rel=0.02)
+
+
 def test_a_damaged_or_newer_fit_is_refused(fitted, saved):
     record = json.loads(saved.read_text())
     for text, words in [("{", "fit.json"), (json.dumps(record | {"format_version": 99}), "upgrade")]:
@@ -206,9 +223,11 @@ def test_reports_and_tables_for_a_paper(report, begins):
 
 def test_a_fitted_function_is_written_on_the_datas_grid():
     data = pd.DataFrame({"t": TIMES, "b": noisy(1 + np.sin(3 * TIMES) / 3, 0.0005)})
-    pdedsl.fit("lumped b\nb_t = q(t)\nb = 1 at t = 0", data, output="fit.csv")
+    fit = pdedsl.fit(text := "lumped b\nb_t = q(t)\nb = 1 at t = 0", data, output="fit.csv")
     found = pd.read_csv("fit.csv")
     np.testing.assert_allclose(found["q_estimate"], np.cos(3 * TIMES), atol=0.06)
+    statuses = [pdedsl.simulate(text, from_=fit, until=end)["signal_status"].item() for end in (1, 2)]
+    assert statuses == ["ok", "out_of_range"]
 
 
 def test_a_record_without_places_is_plotted():
@@ -305,7 +324,8 @@ def test_the_truth_and_until_are_in_the_units_of_the_data():
         {"t [min]": np.linspace(0, 60, 30), "b": decay(2, np.linspace(0, 1, 30))["b"], "k [1/min]": 0.025}
     )
     assert pdedsl.evaluate(STORED / "model_2", data).parameter_mse < 1e-3
-    forecast = pdedsl.predict(STORED / "model_2", data, until=120).forecast
+    forecast = pdedsl.predict(STORED / "model_2", data, until=120, output="ahead.csv").forecast
+    assert "t [h]" in pd.read_csv("ahead.csv")
     assert forecast["t"].attrs["units"] == "h" and forecast["t"][-1] == pytest.approx(2)
 
 

@@ -87,6 +87,8 @@ def simulate(
         signals = len(next(iter(start.values.values())))
         require(signals == 1 or n in (None, signals), f"-n {n}, but --initial holds {signals} signals")
         n = n or signals
+    if from_ is not None:
+        fitted.require_experiment(start.values if start else ())
     if until is not None:
         loaded = lasting_until(loaded, until)
     options = {"seed": seed, "noise": noise, "scheme": scheme, "tolerance": tol or DEFAULT_TOLERANCE, "device": device}
@@ -109,7 +111,7 @@ def simulate(
     require_memory(values, doing, "write them to a .nc or .npz file" if plan.count > 1 else None)
     with bar(doing, None):
         data = plan.surveyed(given).whole() if from_ is None else fitted.simulated(plan, given)
-    failed = np.flatnonzero(data["signal_status"].values != "ok")
+    failed = np.flatnonzero(~np.isin(data["signal_status"].values, ("ok", "out_of_range")))
     _give_account(plan, data.attrs, failed)
     if output is not None and len(failed) < plan.count:
         write(data, output)

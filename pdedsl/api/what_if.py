@@ -10,12 +10,16 @@ import numpy as np
 import xarray as xr
 
 from pdedsl.api.inputs import require, say
+from pdedsl.errors import InputError
 from pdedsl.estimate.normal import outer
 from pdedsl.language.complete import in_context
 from pdedsl.language.family import Family, Unknown
 from pdedsl.language.printing import call
+from pdedsl.language.source import Source
+from pdedsl.language.units.inference import states_units
 from pdedsl.language.units.spelling import conversion
 from pdedsl.progress import log
+from pdedsl.results.forecasts import MARGIN
 from pdedsl.results.saved import SavedFit, SavedSignal, load_fit
 from pdedsl.results.values import Result
 from pdedsl.solve.space.splines import Spline
@@ -35,8 +39,7 @@ class Fitted:
     @classmethod
     def of(cls, fit: Result | str | os.PathLike[str], family: Family, chosen: Mapping[str, float]) -> Fitted:
         saved = load_fit(fit)
-        of_data = ("t", *family.space_names, *family.measurable, *(given.name for given in family.givens))
-        family = in_context(family, units=tuple((name, saved.units[name]) for name in of_data if name in saved.units))
+        family = _in_units_of(saved, family)
         for unknown in (unknown for unknown in family.unknowns if unknown.name not in (*chosen, *saved.fixed)):
             name, has = unknown.name, f"it has {', '.join(saved.arguments) or 'no unknowns'}"
             is_needed = name not in family.recipe and name in (
@@ -50,6 +53,18 @@ class Fitted:
             )
         unknowns = tuple(u for u in family.unknowns if u.name in saved.arguments and u.name not in chosen)
         return cls(saved, family, unknowns, chosen)
+
+    def require_experiment(self, started: Collection[str]) -> None:
+        """Where a simulation would draw an input or a start at random, a what-if has no answer."""
+        family = self.family
+        covered = {*family.recipe, *self.settings, *started, *(s.field for s in family.starts if s.value is not None)}
+        for given in (given for given in family.givens if given.name not in covered):
+            own = call(given.name, given.arguments)
+            hint = f"give --set {given.name}=NUMBER, or a line `{own} = ...` under `simulate:`"
+            raise InputError(f"the fit does not hold the input {own}; {hint}")
+        for field in (field for field in family.fields if field.time_order and field.name not in covered):
+            hint = f"add `{field.name} = ... at t = 0`, or give --initial FILE"
+            raise InputError(f"the fit does not hold the start of {field.name}; {hint}")
 
     @property
     def settings(self) -> dict[str, float]:
@@ -101,6 +116,9 @@ class Fitted:
             own = own.surveyed(fixed_axes if not parts else own.coordinates)
             plan = replace(plan, coordinates=own.coordinates)
             parts.append(self._with_band(own.whole(), signal))
+            if parts[-1]["signal_status"].item() == "ok" and (note := self._extrapolation(own, parts[-1], signal)):
+                log.warning("signal %s is out_of_range: %s", signal.label or number, note)
+                parts[-1]["signal_status"] = ("signal", ["out_of_range"])
         tables = [name for name in parts[0].coords if "_" in str(name) and len(parts) > 1]
         data = xr.concat([part.drop_dims(tables) for part in parts], "signal")
         if any(labels := [signal.label for signal in self.saved.signals]):
@@ -109,6 +127,26 @@ class Fitted:
         return with_units(
             self.family, data.assign_attrs(max((part.attrs for part in parts), key=lambda own: own["solver_error"]))
         )
+
+    def _extrapolation(self, plan: Simulation, best: xr.Dataset, signal: SavedSignal) -> str:
+        """Says where a fitted function is used outside the range that the data showed, as a forecast does."""
+        spans = [
+            (unknown.name, argument, span)
+            for unknown in self.unknowns
+            for argument, span in zip(unknown.arguments, signal.spans.get(unknown.name, ()), strict=True)
+        ]
+        fields = self.family.field_names
+        if plan.family.sensors and any(argument in fields for _, argument, _ in spans):
+            # Sensors show only a part of what the fields visit.
+            best = replace(plan, family=replace(plan.family, sensors=()), count=1).whole()
+        for name, argument, (low, high) in spans:
+            visited = best[argument].values if argument in fields else plan.coordinates[argument]
+            least, most = float(np.min(visited)), float(np.max(visited))
+            margin = 1e-6 if argument == "t" else MARGIN
+            if max(low - least, most - high) > margin * (high - low):
+                known = f"{name} is known only for {argument} from {low:.3g} to {high:.3g}"
+                return f"{known}; the simulation spans {least:.3g} to {most:.3g}, and extrapolates it"
+        return ""
 
     def _plan_for(self, signal: SavedSignal, plan: Simulation, number: int) -> Simulation:
         points, fitted, first = self._points(signal), dict[str, np.ndarray | Spline](), 0
@@ -155,3 +193,15 @@ class Fitted:
                     reach = np.sqrt(((way * part).max(axis=0).clip(0) ** 2).sum(axis=0))
                     best[name + suffix] = best.get(name + suffix, best[name]) + way * unit * reach
         return best
+
+
+def _in_units_of(saved: SavedFit, family: Family) -> Family:
+    """With the units of the fit's data, and with those of its coefficients where the family does not settle them."""
+    of_data = ("t", *family.space_names, *family.measurable, *(given.name for given in family.givens))
+    family = in_context(family, units=tuple((name, saved.units[name]) for name in of_data if name in saved.units))
+    if not states_units(Source(saved.text)):
+        # Nothing was converted in that fit, so its values go with the data's units as they are.
+        return family
+    settled = family.units if states_units(family.source) else ()
+    names = [unknown.name for unknown in family.unknowns if unknown.name not in settled]
+    return in_context(family, declared=tuple((name, saved.units[name]) for name in names if name in saved.units))

@@ -59,7 +59,7 @@ def simulate(output: str, json: bool, **options: Any) -> None:
     """Make data from a family."""
     data = pdedsl.simulate(output=output, **options)
     statuses = data["signal_status"].values.tolist()
-    if "ok" not in statuses:
+    if not {"ok", "out_of_range"} & set(statuses):
         raise pdedsl.PdedslError(f"no signal was solved ({', '.join(sorted(set(statuses)))}), so nothing was written")
     sizes = {name: size for name, size in data.sizes.items() if "_" not in str(name)}
     record = {"output": output, "sizes": sizes, **data.attrs, "signals": [{"status": s} for s in statuses if json]}

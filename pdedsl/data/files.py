@@ -27,6 +27,7 @@ class File:
     group: tuple[object, ...]
     label: str
     values: Mapping[str, float] = field(default_factory=dict)
+    units: Mapping[str, str] = field(default_factory=dict)
 
 
 def as_signals(files: Sequence[File], parts: Sequence[Observations], schema: Schema) -> Observations:
@@ -64,6 +65,7 @@ def as_signals(files: Sequence[File], parts: Sequence[Observations], schema: Sch
         given=given,
         truth=truth,
         units=units,
+        is_converted=any(part.is_converted for part in parts),
         shares={name: share for part in parts for name, share in part.shares.items()},
         labels=np.array(labels) if len(labels) > 1 else None,
         notes=(*notes, f"The {len(files):,} files are {len(labels):,} signal{'s' * (len(labels) > 1)}."),

@@ -110,6 +110,7 @@ def in_units(data: Observations, units: Mapping[str, str]) -> Observations:
         truth={name: input_(name, array) for name, array in data.truth.items()},
         units={name: units.get(name, old) for name, old in data.units.items()},
         notes=(*data.notes, *notes),
+        is_converted=True,
     )
 
 

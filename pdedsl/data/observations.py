@@ -75,6 +75,8 @@ class Observations:
     shares: Mapping[str, float] = field(default_factory=dict)
     # Where signals differ much in their samples, and inputs have NaN: the same number for those that do not differ.
     runs: np.ndarray | None = None
+    # Whether some of `units` are not those that the files had.
+    is_converted: bool = False
 
     @classmethod
     def on_lattice(

@@ -10,8 +10,11 @@ from dataclasses import dataclass, field
 
 from pdedsl.data.names import listing, natural_order
 from pdedsl.errors import InputError
+from pdedsl.language.units.spelling import unit_of_heading, unit_of_time, unit_text
 
 _BRACES = re.compile(r"\{([^\W\d]\w*)\}")
+
+_WORD_AFTER = re.compile(_BRACES.pattern + r"(°?[^\W\d_]+)")
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,12 @@ def matches(pattern: str) -> list[Match]:
         )
         raise InputError(f"{pattern}: no file matches this pattern; {there}")
     return found
+
+
+def units_after(pattern: str) -> dict[str, str]:
+    """The unit that directly follows a name in braces, as in `{t}h`. Any other word there is part of the name."""
+    words = {name: unit_of_time(name, word) if name == "t" else word for name, word in _WORD_AFTER.findall(pattern)}
+    return {name: unit_text(unit) for name, word in words.items() if (unit := unit_of_heading(word))}
 
 
 def paths_in(data: object) -> list[object]:

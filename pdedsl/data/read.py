@@ -20,7 +20,7 @@ from pdedsl.data.joining import with_runs
 from pdedsl.data.names import extra_axes
 from pdedsl.data.observations import Observations, Schema
 from pdedsl.data.options import ReadOptions
-from pdedsl.data.patterns import matches
+from pdedsl.data.patterns import matches, units_after
 from pdedsl.data.samples import proportional_level
 from pdedsl.data.summary import summarised
 from pdedsl.data.tables.cells import to_number
@@ -66,7 +66,8 @@ def _files(source: object, number: int, schema: Schema) -> list[File]:
         others = {name: text for name, text in match.parts.items() if name not in coordinates}
         name = match.path if others or len(found) == 1 else pattern
         label = match.parts.get("signal") or str(Path(name).with_suffix(""))
-        files.append(File(Path(match.path), match.path, (number, *others.values()), label, values))  # type: ignore[arg-type]
+        units = {name: unit for name, unit in units_after(pattern).items() if name in values}
+        files.append(File(Path(match.path), match.path, (number, *others.values()), label, values, units))  # type: ignore[arg-type]
     return files
 
 
@@ -77,6 +78,7 @@ def _read_one(file: File, schema: Schema, options: ReadOptions) -> Observations:
         options = replace(options, set={**options.set, **file.values})
         is_file = isinstance(file.source, Path)
         data = _file(file.source, schema, options) if is_file else _in_memory(file.source, schema, options)  # type: ignore[arg-type]
+        data = replace(data, units={**data.units, **file.units})
         for option in ("time_unit", "dates") if data.origin is None else ():
             if getattr(options, option):
                 raise InputError(f"--{option.replace('_', '-')} is for dates, but the data hold none; leave it out")

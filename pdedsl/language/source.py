@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -48,6 +48,8 @@ class Context:
     guesses: tuple[tuple[str, float], ...] = ()
     # The units of the data.
     units: tuple[tuple[str, str], ...] = ()
+    # Units that count as stated where the text states none for the name: those of a fit's coefficients.
+    declared: tuple[tuple[str, str], ...] = field(default=(), kw_only=True)
     # The definitions that the data hold, once that is known.
     observed: tuple[str, ...] | None = None
     # In models of format 1, `mean(u)` and `integral(u)` are unknown functions.

@@ -18,7 +18,7 @@ from pdedsl.results.horizon import Horizon, at_samples
 from pdedsl.results.maps import with_draws
 
 # A function of a field may be carried this share of its known range past either end.
-_MARGIN = 0.25
+MARGIN = 0.25
 
 
 def check_horizon(experiment: Experiment, horizon: Horizon) -> str:
@@ -111,7 +111,7 @@ class Forecaster:
             pooled = np.array([unknown.shared or bool(a.fit.posterior.prior.population) for a in self.answers])
             low, high = np.where(pooled[:, None], [knots.low, knots.high], ranges[name]).T
             least, most = np.fmin.reduce(reached, axis=1), np.fmax.reduce(reached, axis=1)
-            for k in np.flatnonzero(np.maximum(low - least, most - high) > _MARGIN * (high - low)):
+            for k in np.flatnonzero(np.maximum(low - least, most - high) > MARGIN * (high - low)):
                 notes[k] = (
                     f"{unknown.name} is known only for {name} from {low[k]:.3g} to {high[k]:.3g}; "
                     f"the forecast spans {least[k]:.3g} to {most[k]:.3g}, and extrapolates it"

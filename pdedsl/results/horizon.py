@@ -106,7 +106,9 @@ class Horizon:
             own = family.measurable[name]
             variables[name + suffix] = whole.isel({a: 0 for a in axes if not own or a not in (*own, "point")})
         dataset = with_units(
-            family, xr.Dataset(variables, {"t": self.times, **coordinates}).drop_vars(NO_AXIS, errors="ignore")
+            family,
+            xr.Dataset(variables, {"t": self.times, **coordinates}).drop_vars(NO_AXIS, errors="ignore"),
+            data.is_converted,
         )
         if not family.steady:
             return dataset

@@ -35,6 +35,8 @@ class SavedSignal:
     intervals: np.ndarray
     # The given constants of its experiment.
     given: Mapping[str, float]
+    # For each unknown function: the range of each argument that the data visited.
+    spans: Mapping[str, list[tuple[float, float]]]
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ class SavedFit:
     arguments: Mapping[str, tuple[str, ...]]
     fixed: Mapping[str, float]
     units: Mapping[str, str]
+    # Of the family that was fitted.
+    text: str
 
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> SavedFit:
@@ -57,12 +61,18 @@ class SavedFit:
                 intervals[layout.slices[name]] = -np.inf if low is None else low, np.inf if high is None else high
             arrays = (values.reshape(layout.size), covariance.reshape(layout.size, layout.size), intervals)
             given = {str(name): float(value) for name, value in own["given"].items()}
-            signals.append(SavedSignal(str(signal.get("label", "")), str(signal["status"]), layout, *arrays, given))
+            tables = {name: signal["coefficients"][name]["at"] for name, knots in layout.knots.items() if knots}
+            lines = {name: at if len(layout.knots[name]) > 1 else [at] for name, at in tables.items()}
+            spans = {name: [(float(at[0]), float(at[-1])) for at in own] for name, own in lines.items()}
+            signals.append(
+                SavedSignal(str(signal.get("label", "")), str(signal["status"]), layout, *arrays, given, spans)
+            )
         if not signals:
             raise ValueError("it holds no signal")
         arguments = {name: tuple(own) for name, own in record["arguments"].items()}
         fixed = {name: float(value) for name, value in record["set"].items()}
-        return cls(tuple(signals), arguments, fixed, {name: str(unit) for name, unit in record["units"].items()})
+        units = {name: str(unit) for name, unit in record["units"].items()}
+        return cls(tuple(signals), arguments, fixed, units, str(record["family"]))
 
 
 def fit_record(result: Result) -> dict[str, Any]:

@@ -86,12 +86,13 @@ def as_variable(family: Family, name: str, values: np.ndarray) -> tuple[tuple[st
     return ("signal", *(() if family.steady else ("t",)), *own), kept
 
 
-def with_units(family: Family, data: xr.Dataset) -> xr.Dataset:
+def with_units(family: Family, data: xr.Dataset, is_converted: bool = False) -> xr.Dataset:
     """A band, an estimate and a function's own coordinate are named after what they belong to.
 
-    A table's headings hold the units only where the text states some, since programs find columns by their names.
+    A table's headings hold the units only where the text states some or the data were converted, since programs find
+    columns by their names.
     """
-    is_stated = bool(family.units and in_context(family, units=()).units)
+    is_stated = is_converted or bool(family.units and in_context(family, units=()).units)
     for label, variable in data.variables.items():
         stem, _, suffix = str(label).rpartition("_")
         is_argument = suffix in family.arguments.get(stem, ())

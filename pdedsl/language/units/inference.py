@@ -19,7 +19,7 @@ from pdedsl.errors import InputError
 from pdedsl.language.expressions import Evaluator, Leaf
 from pdedsl.language.names import name_tokens
 from pdedsl.language.source import Source
-from pdedsl.language.syntax import Statements
+from pdedsl.language.syntax import Statements, parse
 from pdedsl.language.units.angles import Angles, in_turns
 from pdedsl.language.units.preferences import Preferences
 from pdedsl.language.units.relations import Form, Relations, Term
@@ -59,7 +59,8 @@ class _Reduced(NamedTuple):
 def read_units(evaluate: Evaluator, statements: Statements) -> Units:
     """A text that states no unit is never converted or refused, and has only those that follow from the data's."""
     source, scope = evaluate.source, evaluate.scope
-    stated = _stated(source, statements)
+    declared: dict[Leaf, Unit] = {name: parse_unit(text) or {} for name, text in source.context.declared}
+    stated = declared | _stated(source, statements)
     texts = {name: text for name, text in source.context.units if name in scope.names}
     # A coulomb and a farad are rarer than a temperature, unless the text itself has them.
     degrees = {"C", "F"} - {name for unit in stated.values() for name in unit}
@@ -101,6 +102,10 @@ def read_units(evaluate: Evaluator, statements: Statements) -> Units:
     is_coherent = all(term in inference.relations.pure or _is_one(gap) for _, term, gap in conflicts)
     found = {name: inference.reduced({name: Fraction(1)}) for name in (inference.names if is_coherent else of_data)}
     return Units({str(name): unit_text(own.unit) for name, own in found.items() if not own.open and own.unit})
+
+
+def states_units(source: Source) -> bool:
+    return bool(_stated(source, parse(source)))
 
 
 def _stated(source: Source, statements: Statements) -> dict[Leaf, Unit]:
