@@ -49,6 +49,8 @@ def test_a_rate_is_the_same_on_every_scale(rate, expected):
         ("(T - 20)", 56.85),
         ("(T - Tb - 5)*(T - Tb)/1[K]", 45 * 50),
         ("a*T - a*b", 2 * 73.85),
+        ("-a*T", -2 * 76.85),
+        ("1[K]*exp(0.01[1/degC]*T)", math.exp(0.7685)),
         ("a*T + b", 2 * 76.85 + 3),
         ("(T - (20[degC] + 5[degC]*sin(t/1[s])))", 56.85 - 5 * math.sin(1)),
         ("1[K]*exp(-a/(T + 273.15))", math.exp(-2 / 350)),
@@ -97,6 +99,7 @@ def test_a_weighted_mean_and_a_measured_difference_need_no_zero():
         ("lumped g; g_t = -2[1/K/s]*Temp*g; given Temp", "its zero matters"),
         (COOLING + "unknown k [1/s], Ta, T0; ratio = T0/Ta", "its zero matters"),
         (COOLING + "unknown k [1/s], Ta, T0; after = T0*2^0.4", "its zero matters"),
+        ("lumped T; T_t = k*Tb - k*T; Tb = 300[K]", "its zero matters"),
         ("lumped T; T_t = -k*(T - Ta); T = 300[K] + dT at t = 0", "a temperature or a difference"),
         ("lumped T; T_t = -k*(T - Ta); T = 2[J]/C at t = 0; unknown k, Ta, C [J/K]", "its zero is not clear"),
         ("lumped y; y_t = f*2[mm]; y = 0[mm] at t = 0; unknown f [rpm]", "a turn may count as 1"),
@@ -134,6 +137,18 @@ def test_an_angle_becomes_radians_once(angle, unit, value):
     family = read(f"lumped y; y_t = 1[V/s]*sin({angle}); unknown a [{unit}] in [0, 360]", t="s", y="V")
     assert at(family.fields[0].rate, a=value, t=1) == pytest.approx(math.sin(1), rel=1e-5)
     assert family.units["a"] == unit and family.unknowns[0].upper == pytest.approx(360)
+
+
+def test_a_phase_in_degrees_leaves_the_frequency_alone():
+    family = read("lumped y; y_t = 1[V/s]*sin(2*pi*f*t + a); y = 0[V] at t = 0; unknown f in [0, 9], a [deg]")
+    assert at(family.fields[0].rate, f=2, t=0.1, a=30) == pytest.approx(math.sin(0.4 * math.pi + math.pi / 6))
+
+
+def test_a_pendulum_may_be_measured_in_degrees():
+    text = "lumped a; a_tt = -9[m/s^2]/L*sin(a) - g*a_t; unknown L [m], g in [0, 1]"
+    family = read(text, t="s", a="deg")
+    assert at(family.fields[0].rate, a=30, a_t=10, L=1, g=0.5) == pytest.approx(-math.degrees(4.5) - 5)
+    assert family.units["g"] == "1/s"
 
 
 def test_a_column_of_speeds_counts_turns():

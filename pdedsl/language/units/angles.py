@@ -72,13 +72,15 @@ class Angles:
         return rest
 
     def settled(self) -> dict[Leaf, Unit]:
-        """The units, where a factor no longer has to cancel an angle."""
+        """The units, where an angle that is converted stays only in what is itself one, or its rate."""
         units = dict(self.units)
         added = {own.leaf for terms in self.relations.alike for term in terms for own in term.addends()}
-        for leaf in (leaf for leaf in units if leaf not in self.known and leaf not in added):
-            units[leaf] = {name: power for name, power in units[leaf].items() if name not in self.radians}
+        for leaf in (leaf for leaf in units if leaf not in self.known):
+            is_factor = leaf in self.relations.numbers and leaf not in added
+            cancelled = [name for name in self.radians if is_factor or units[leaf].get(name) != 1]
+            units[leaf] = {name: power for name, power in units[leaf].items() if name not in cancelled}
             turns = {name for name, size in _angles_in(units[leaf]).items() if size == math.tau}
-            if leaf in self.relations.numbers and turns - self._by_hand:
+            if is_factor and turns - self._by_hand:
                 raise self._doubt(self.relations.numbers[leaf])
         return units
 

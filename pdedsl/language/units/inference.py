@@ -30,6 +30,7 @@ from pdedsl.language.units.spelling import (
     named,
     parse_unit,
     product,
+    radians_in,
     unit_of_heading,
     unit_text,
 )
@@ -145,13 +146,18 @@ class _Inference:
         """Gives the pairs of terms whose units differ, and the quotient of those."""
         pairs = [(terms[0], other) for terms in self.relations.alike for other in terms[1:]]
         pairs += [(Term({}, term.tree), term) for term in self.relations.pure]
-        conflicts = []
+        conflicts, phases = [], {own for argument in self.relations.angles for own in argument.addends()}
         for first, second in pairs:
             gap = self.reduced(second.form).times(self.reduced(first.form), -1)
             if not gap.open:
                 conflicts += [(first, second, gap.unit)] if gap.unit else []
                 continue
-            leaf = self._pivot(gap.open, {own.leaf for term in (first, second) for own in term.addends()})
+            addends = [*first.addends(), *second.addends()]
+            leaf = self._pivot(gap.open, {own.leaf for own in addends})
+            if phases.issuperset(addends) and leaf not in (own.leaf for own in addends):
+                # A phase in degrees says nothing of the factors in the w*t beside it.
+                lone = {name for own in addends if own.leaf for name in self.reduced(own.form).unit if radians_in(name)}
+                gap = _Reduced({name: power for name, power in gap.unit.items() if name not in lone}, gap.open)
             value = _Reduced({}, {leaf: Fraction(1)}).times(gap, -1 / gap.open[leaf])
             for other, own in self.solved.items():
                 if leaf in own.open:
@@ -322,7 +328,9 @@ class _CommonUnits:
 
 
 def _shift(value: float) -> sp.Rational:
-    return sp.Rational(f"{value:.10g}")
+    """Exactly 160/9, say, where rounding is all that parts the value from that."""
+    simple = Fraction(value).limit_denominator(1000)
+    return sp.Rational(simple if math.isclose(simple, value, rel_tol=1e-9) else f"{value:.12g}")
 
 
 def _exact(value: float) -> sp.Rational:

@@ -19,7 +19,7 @@ from typing import Literal
 import sympy as sp
 from lark import Tree
 
-from pdedsl.language.calculus import pointwise
+from pdedsl.language.calculus import Jet, pointwise
 from pdedsl.language.expressions import Evaluator, Leaf
 from pdedsl.language.names import name_tokens
 from pdedsl.language.source import FamilyError
@@ -296,8 +296,12 @@ class Scales:
             return
         unit = next(atom.unit for atom in balance.atoms if atom.zero)
         if balance.within is not None:
-            is_free = self._is_profile(balance.within) or self._has_free_offset(balance)
-            if not is_free and not self._zero_cancels(balance, balances):
+            beside = [own for own in balances if own.within is not None and own.sides is balance.sides]
+            if not (
+                self._is_profile(balance.within)
+                or self._is_law_of_the_scale(balance, unit, beside)
+                or self._zero_cancels(balance, beside)
+            ):
                 raise self._ambiguous(balance.term, unit)
         elif any(self._is_from_kelvin(atom.term) for atom in computed):
             cause = f"this is computed in K and set against {unit_text(unit)}, so its zero is not clear"
@@ -334,21 +338,37 @@ class Scales:
         is_alone = sum(self._is_temperature(operand) for operand, _ in whole.operands) == 1
         return is_alone and bool(names & set(self.evaluate.coordinates)) and not names & set(scope.equations)
 
-    def _has_free_offset(self, balance: _Balance) -> bool:
-        """As in gain*T + offset, where another zero would change the offset alone."""
+    def _is_law_of_the_scale(self, balance: _Balance, unit: Unit, beside: list[_Balance]) -> bool:
+        """Whether a constant times the temperature is plainly meant about the scale's own zero.
+
+        It is where the constant is stated per degree of that scale, where an unknown offset would take up any other
+        zero, as in gain*T + offset, and where a field relaxes to it, as in T_t = -k*T.
+        """
         whole, inputs = balance.within, self.evaluate.scope.inputs
         if whole is None or not whole.is_product or (balance.term, 1) not in whole.operands:
             return False
         others = [leaf for operand, _ in whole.operands if operand is not balance.term for leaf in operand.form]
         if any(isinstance(leaf, str) and inputs.get(leaf) != () for leaf in others):
             return False
+        if any(set(unit) <= set(self.known.get(leaf, ())) and self.known[leaf] != unit for leaf in others):
+            return True
         sums = [list(term.addends()) for term in self.relations.sums]
-        beside = [str(own.leaf) for addends in sums if whole in addends for own in addends]
-        return any(inputs.get(name) == () and name not in self._given and self._mentions[name] == 1 for name in beside)
+        added = {str(own.leaf) for addends in sums if whole in addends for own in addends} - self._given
+        if any(inputs.get(name) == () and self._mentions[name] == 1 for name in added):
+            return True
+        lone = [atom for own in beside if len(own.atoms) == 1 and not own.zero for atom in own.atoms]
+        has_ambient = any(atom.kind == "stated" or isinstance(atom.term.leaf, str) for atom in lone)
+        if has_ambient or len(balance.sides) != 2:
+            return False
+        changing = {jet.field for jet in self._residual(balance.sides).atoms(Jet) if jet.along}
+        return all(atom.term.leaf in changing for atom in balance.atoms)
 
-    def _zero_cancels(self, balance: _Balance, balances: list[_Balance]) -> bool:
+    def _residual(self, sides: Sequence[Tree]) -> sp.Expr:
+        values = [self.evaluate.scalar(side, normal=(self.evaluate.coordinates[0], 0)) for side in sides]
+        return pointwise(values[-1] - sum(values[:-1]))
+
+    def _zero_cancels(self, balance: _Balance, beside: list[_Balance]) -> bool:
         """As in h*T - h*Ta or (v*T)_x; or it comes out whole, as from a weighted mean."""
-        beside = [own for own in balances if own.within is not None and own.sides is balance.sides]
         alike = [own for own in beside if own.zero == balance.zero and not own.mixes_scales]
         unsure = [own for own in beside if len(own.atoms) == 1 and own.term.leaf and own.term.leaf not in self.known]
         evaluate, shift, values = self.evaluate, sp.Dummy(real=True), []
@@ -356,8 +376,7 @@ class Scales:
             return False
         for moved in ((), (*alike, *unsure)):
             evaluate.shifts = {id(own.term.node): shift for own in moved}
-            sides = [evaluate.scalar(side, normal=(evaluate.coordinates[0], 0)) for side in balance.sides]
-            values.append(pointwise(sides[-1] - sum(sides[:-1])))
+            values.append(self._residual(balance.sides))
         evaluate.shifts = {}
         change = sp.cancel(sp.expand(values[1] - values[0]) / shift)
         terms = (*self.relations.sums, *(whole for whole, _ in self.relations.compounds))
