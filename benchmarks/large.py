@@ -12,6 +12,7 @@ import time
 
 import numpy as np
 from movies import boxes, rings
+from scipy.interpolate import RegularGridInterpolator
 
 import pdedsl
 
@@ -32,19 +33,13 @@ def of_constant(found, truth):
 
 
 def of_map(result, name, truth):
-    forecast = result.signals[0].coefficients[name]
-    centres = np.ix_(*((np.arange(count) + 0.5) / count for count in truth.shape))
-    from scipy.interpolate import RegularGridInterpolator
-
-    value, (low, high) = (
-        forecast(*centres),
-        (RegularGridInterpolator(forecast.at, end)(centres) for end in forecast.interval),
-    )
-    middle = np.sqrt(truth.min() * truth.max())
+    found, centres = result.signals[0].coefficients[name], np.ix_(*map(boxes.centres, truth.shape))
+    value, (low, high) = found(*centres), (RegularGridInterpolator(found.at, end)(centres) for end in found.interval)
+    error, middle = np.linalg.norm(value - truth) / np.linalg.norm(truth), np.sqrt(truth.min() * truth.max())
+    covered, width = np.mean((low <= truth) & (truth <= high)), np.median((high - low) / 2 / truth)
+    classed = np.mean((value > middle) == (truth > middle))
     return (
-        f"{100 * np.linalg.norm(value - truth) / np.linalg.norm(truth):.3g}% in L2, band covers "
-        f"{np.mean((low <= truth) & (truth <= high)):.1%} at a median half-width of {np.median((high - low) / 2 / truth):.1%}, "
-        f"{np.mean((value > middle) == (truth > middle)):.1%} classed rightly"
+        f"{error:.2%} in L2, {covered:.1%} covered at a median half-width of {width:.1%}, {classed:.1%} classed rightly"
     )
 
 

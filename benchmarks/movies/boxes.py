@@ -92,6 +92,7 @@ def fitzhugh_nagumo(seed, count=128, frames=20, noise=0.05):
         )
         found += [reading @ amplitudes @ reading.T] * (number >= 50 and number % 10 == 0)
     u, v = (with_noise(values, noise, random) for values in np.swapaxes(found, 0, 1))
-    text = "u_t = Du*laplace(u) + u - u^3 - k - v\nv_t = Dv*laplace(v) + u - v\nx in [-1, 1]\ny in [-1, 1]\nno flux on boundary\n"
+    text = "u_t = Du*laplace(u) + u - u^3 - k - v\nv_t = Dv*laplace(v) + u - v\n"
+    text += "x in [-1, 1]\ny in [-1, 1]\nno flux on boundary\n"
     x = 2 * centres(count) - 1
     return Case(text, {"u": u, "v": v, "t": 0.1 * np.arange(frames), "x": x, "y": x}, {"Du": Du, "Dv": Dv, "k": k})

@@ -73,8 +73,13 @@ if __name__ == "__main__":
     x, square = (torch.arange(128) + 0.5) / 128, "x in [0, 1]\ny in [0, 1]\nno flux on boundary\n"
     line = torch.sin(torch.pi * (torch.arange(40) + 0.5) / 40 * torch.randint(1, 4, (256, 1)))
     text = "u_t = a*u_xx - b*u*u_x\nx in [0, 20]\nu = 0 on boundary\n"
-    beside_peers("256 Burgers signals", text, burgers, line, {"a": 1 + torch.rand(256), "b": torch.rand(256)}, 0.005, 100, 10)
-    plane, text = 0.5 + 0.3 * torch.outer(torch.cos(9 * x), torch.cos(6 * x))[None], "u_t = D*laplace(u) + r*u*(1 - u)\n"
+    beside_peers(
+        "256 Burgers signals", text, burgers, line, {"a": 1 + torch.rand(256), "b": torch.rand(256)}, 0.005, 100, 10
+    )
+    plane, text = (
+        0.5 + 0.3 * torch.outer(torch.cos(9 * x), torch.cos(6 * x))[None],
+        "u_t = D*laplace(u) + r*u*(1 - u)\n",
+    )
     constants, times = {"D": torch.tensor([0.01]), "r": torch.ones(1)}, np.linspace(0, 1, 21)
     beside_peers("Fisher-KPP on 128²", text + square, fisher, plane, constants, 0.001, 21, 50)
     for scheme in ("explicit", "chebyshev"):
@@ -83,4 +88,6 @@ if __name__ == "__main__":
     rod = "u_t = D*(u*u_x)_x + r*u*(1 - u)\nx in [0, 1]\nno flux on boundary"
     in_solves("A stiff rod by implicit steps", rod, plane[:, 0], times, constants, scheme="implicit")
     ring = "u_t = -r*u*u_x - D*u_xxx/20\nx in [0, 1]\nperiodic x"
-    in_solves("KdV by exponential steps", ring, torch.sin(2 * torch.pi * torch.arange(256) / 256)[None], times, constants)
+    in_solves(
+        "KdV by exponential steps", ring, torch.sin(2 * torch.pi * torch.arange(256) / 256)[None], times, constants
+    )

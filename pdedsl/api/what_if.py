@@ -172,6 +172,8 @@ class Fitted:
         places = np.array(
             [k for u in self.unknowns for k in range(signal.layout.size)[signal.layout.slices[u.name]]], int
         )
+        best, of_maps, is_head = signal.values[places], signal.edges[..., places], places < len(signal.covariance)
+        places = places[is_head]
         values, covariance = signal.values[places], np.nan_to_num(signal.covariance[np.ix_(places, places)])
         widths, ends = np.sqrt(np.diag(covariance).clip(1e-300)), signal.intervals[places]
         by_factors = (ends * values[:, None] > 0).all(axis=1)
@@ -181,8 +183,9 @@ class Fitted:
         stretch = np.max(reach / widths[:, None], initial=1, where=np.isfinite(reach))
         strengths, axes = np.linalg.eigh(covariance / outer(widths))
         moves = stretch * widths * (axes * np.sqrt(strengths.clip(0))).T
-        moves = np.vstack([0 * values, moves, -moves])
-        return np.where(by_factors, values * np.exp(moves / values), values + moves)
+        edges, moves = np.tile(best, (2, len(moves), 1)), np.array([moves, -moves])
+        edges[..., is_head] = np.where(by_factors, values * np.exp(moves / values), values + moves)
+        return np.vstack([best, *np.concatenate([edges, of_maps], axis=1)])
 
     def _with_band(self, data: xr.Dataset, signal: SavedSignal) -> xr.Dataset:
         best = data.isel(signal=[0])

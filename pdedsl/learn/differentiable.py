@@ -36,7 +36,9 @@ _OVERSHOOT, _WIDENINGS = 0.01, 6
 
 class _Solve(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, start: torch.Tensor, parameters: torch.Tensor, solve: Callable[..., Trajectory]) -> torch.Tensor:
+    def forward(
+        ctx: Any, start: torch.Tensor, parameters: torch.Tensor, solve: Callable[..., Trajectory]
+    ) -> torch.Tensor:
         ctx.trajectory = solve(parameters.detach().numpy().copy(), start.detach().numpy())
         return torch.from_numpy(ctx.trajectory.solution.values)
 
@@ -56,7 +58,10 @@ class DifferentiableSolver:
         self._solver = lru_cache(maxsize=4)(lambda key, resolution: TapedSolver.of(self._problem(*key), resolution))
 
     def __call__(
-        self, start: Mapping[str, torch.Tensor], times: Sequence[float] | torch.Tensor, coefficients: Mapping[str, Coefficient]
+        self,
+        start: Mapping[str, torch.Tensor],
+        times: Sequence[float] | torch.Tensor,
+        coefficients: Mapping[str, Coefficient],
     ) -> dict[str, torch.Tensor]:
         """From `start` (signal, *grid) at times[0]. Gives (signal, frame, *grid), and NaN for a signal that blew up."""
         frames = self.system.direction * np.array(times.tolist() if isinstance(times, torch.Tensor) else times, float)
@@ -82,10 +87,14 @@ class DifferentiableSolver:
             if state.name not in start and not state.algebraic:
                 raise InputError(f"the start lacks {state.name}")
             values = torch.as_tensor(start.get(state.name, 0.0)).cpu()
-            values = values.reshape(-1, *[1] * axes) if values.ndim < 2 and (state.is_lumped or state.algebraic) else values
-            if values.ndim != 1 + axes or not (values.is_floating_point() or (state.is_complex and values.is_complex())):
-                wanted = ", ".join(("signal", *self.family.space_names))
-                raise InputError(f"the start of {state.name} must be real numbers ({wanted}), not {values.dtype} {tuple(values.shape)}")
+            values = (
+                values.reshape(-1, *[1] * axes) if values.ndim < 2 and (state.is_lumped or state.algebraic) else values
+            )
+            if values.ndim != 1 + axes or not (
+                values.is_floating_point() or (state.is_complex and values.is_complex())
+            ):
+                wanted, found = ", ".join(("signal", *self.family.space_names)), f"{values.dtype} {tuple(values.shape)}"
+                raise InputError(f"the start of {state.name} must be real numbers ({wanted}), not {found}")
             values = values if axes else values[:, None].expand(-1, 2)
             parts += [part.double() for part in ((values.real, (values + 0j).imag) if state.is_complex else (values,))]
         try:
@@ -126,19 +135,29 @@ class DifferentiableSolver:
             knots[name], columns[name] = self._weights(name, coefficients[name], grid, times, signals)
         varied = frozenset(name for name, column in columns.items() if column.requires_grad)
         if with_ramps(self.system, varied, lambda name: 1.0) is not self.system:
-            raise InputError("a `where` that switches at a time or a level has no gradient by it; write a tanh in its place")
+            raise InputError(
+                "a `where` that switches at a time or a level has no gradient by it; write a tanh in its place"
+            )
         key, sampling = (counts, tuple(knots.items())), Sampling(times, mesh_points(grid.coordinates))
         problem = self._problem(*key)
 
         def solve(parameters: np.ndarray, start: np.ndarray) -> Trajectory:
             best = None
             for fallback in range(FALLBACKS + 1):
-                resolution = problem.choose(counts, parameters, start, times, self.tolerance, fallback=fallback, is_final=True)
+                resolution = problem.choose(
+                    counts, parameters, start, times, self.tolerance, fallback=fallback, is_final=True
+                )
                 if best and not problem.fallback_method(fallback, resolution):
                     break
                 solver = self._solver(key, problem.differentiable(resolution, parameters, start, times))
-                found = Trajectory(solver, parameters, start, sampling, varied, limits.STEPS if not best else problem.patience(times))
-                best = found if not best or (found.solution.status == OK).sum() > (best.solution.status == OK).sum() else best
+                found = Trajectory(
+                    solver, parameters, start, sampling, varied, limits.STEPS if not best else problem.patience(times)
+                )
+                best = (
+                    found
+                    if not best or (found.solution.status == OK).sum() > (best.solution.status == OK).sum()
+                    else best
+                )
                 if (best.solution.status == OK).all():
                     break
             assert best
@@ -167,7 +186,9 @@ class DifferentiableSolver:
         try:
             weights = values.expand(shape)
         except RuntimeError:
-            raise InputError(f"{call(name, arguments)} must have the shape {shape}, not {tuple(values.shape)}") from None
+            raise InputError(
+                f"{call(name, arguments)} must have the shape {shape}, not {tuple(values.shape)}"
+            ) from None
         splines = [_through(line.tobytes()) for line in lines]
         for _, matrix in splines:
             weights = weights.movedim(1, -1) @ matrix

@@ -40,8 +40,9 @@ class FittedMap:
 
 
 def fitted_maps(fit: Fit, verdict: Verdict, row: int) -> dict[str, FittedMap]:
-    if not fit.experiment.mapped or np.isinf(fit.misfit[row]):
-        return {}
+    if np.isinf(fit.misfit[row]) or not fit.experiment.mapped:
+        blanks = {name: np.nan * weights for name, weights in fit.experiment.mapped.items()}
+        return {name: FittedMap(fit.experiment.knots[name], blank[0], blank, False) for name, blank in blanks.items()}
     following, span = fit.maps[row], fit.maps[row].span
     amplitudes, part = following.amplitudes(fit.optimum), span.part
     variances, axes = np.linalg.eigh(np.nan_to_num(verdict.covariance[row, part, part]))
@@ -64,11 +65,8 @@ def map_functions(fit: Fit, verdict: Verdict, row: int) -> dict[str, Function]:
     """Tabulated at their knots."""
     functions, maps = {}, fitted_maps(fit, verdict, row)
     for unknown in (unknown for unknown in fit.experiment.family.unknowns if unknown.name in fit.experiment.mapped):
-        knots, blank = fit.experiment.knots[unknown.name], np.nan * fit.experiment.mapped[unknown.name]
-        fitted, shape = (
-            maps.get(unknown.name, FittedMap(knots, blank[0], blank, False)),
-            [along.count for along in knots],
-        )
+        fitted = maps[unknown.name]
+        knots, shape = fitted.knots, [along.count for along in fitted.knots]
         matrices = [along.matrix(along.places) for along in knots]
         value, moves = (apply_along(matrices, array.reshape(-1, *shape)) for array in (fitted.weights, fitted.moves))
         squares = (moves**2).sum(axis=0)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import astuple, dataclass
+from dataclasses import asdict, astuple, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +14,12 @@ import numpy as np
 from pdedsl.data.output.atomic import atomic_path
 from pdedsl.errors import InputError
 from pdedsl.estimate.model.heads import stored_knots
+from pdedsl.results.maps import fitted_maps
 from pdedsl.results.values import Result
 from pdedsl.solve.parameters import Layout
 from pdedsl.text import jsonable
 
-FORMAT, FORMAT_VERSION = "pdedsl fit", 1
+FORMAT, FORMAT_VERSION = "pdedsl fit", 2
 
 
 @dataclass(frozen=True)
@@ -29,10 +30,12 @@ class SavedSignal:
     status: str
     layout: Layout
     values: np.ndarray
-    # Scaled so that one deviation is half of a 95% interval.
+    # Of those before the maps, scaled so that one deviation is half of a 95% interval.
     covariance: np.ndarray
     # (value, side): the ends of each constant's interval.
     intervals: np.ndarray
+    # (side, move, value): pairs at the edge of the maps' 95% band, whose squared departures add up to it.
+    edges: np.ndarray
     # The given constants of its experiment.
     given: Mapping[str, float]
     # For each unknown function: the range of each argument that the data visited.
@@ -53,13 +56,18 @@ class SavedFit:
     def from_json(cls, record: Mapping[str, Any]) -> SavedFit:
         signals = []
         for signal, own in zip(record["signals"], record["posteriors"], strict=True):
-            layout = Layout(stored_knots(own["knots"]))
-            values, covariance = (np.array(own[key], float) for key in ("values", "covariance"))
+            # Version 1 has no maps.
+            maps = own.get("maps", {})
+            layout = Layout(stored_knots(own["knots"] | {name: entry["knots"] for name, entry in maps.items()}))
+            values = np.array(
+                [*own["values"], *(weight for entry in maps.values() for weight in entry["weights"])], float
+            )
+            covariance = np.array(own["covariance"], float).reshape((len(own["values"]),) * 2)
             intervals = np.full((layout.size, 2), np.nan)
             for name in (name for name, knots in layout.knots.items() if not knots):
                 low, high = signal["coefficients"][name]["interval"] or (np.nan, np.nan)
                 intervals[layout.slices[name]] = -np.inf if low is None else low, np.inf if high is None else high
-            arrays = (values.reshape(layout.size), covariance.reshape(layout.size, layout.size), intervals)
+            arrays = (values.reshape(layout.size), covariance, intervals, _edges(layout, values, maps))
             given = {str(name): float(value) for name, value in own["given"].items()}
             tables = {name: signal["coefficients"][name]["at"] for name, knots in layout.knots.items() if knots}
             lines = {name: at if len(layout.knots[name]) > 1 else [at] for name, at in tables.items()}
@@ -75,12 +83,21 @@ class SavedFit:
         return cls(tuple(signals), arguments, fixed, units, str(record["family"]))
 
 
+def _edges(layout: Layout, values: np.ndarray, maps: Mapping[str, Any]) -> np.ndarray:
+    edges = np.tile(values, (2, max((len(entry["moves"]) for entry in maps.values()), default=0), 1))
+    for name, entry in maps.items():
+        moves, own = np.multiply.outer([1, -1], np.array(entry["moves"], float)), edges[..., layout.slices[name]]
+        own[:] = own * np.exp(moves) if entry["is_logged"] else own + moves
+    return edges
+
+
 def fit_record(result: Result) -> dict[str, Any]:
     if result.fits is None:
         raise InputError("only the result of `fit` holds what a simulation needs")
     family, data, posteriors = result.fits.experiment.family, result.fits.experiment.data, []
     for number, (signal, (fit, row, *_)) in enumerate(zip(result.signals, result.fits.answers, strict=True)):
         heads, verdict = fit.experiment.heads, result.fits.verdicts[fit]
+        maps = fitted_maps(fit, verdict, row)
         values = fit.optimum.unknowns[row, : len(heads)].copy()
         for name, part in heads.layout.slices.items():
             if np.isnan(signal.coefficients[name].value).any() or signal.alternatives:
@@ -90,6 +107,7 @@ def fit_record(result: Result) -> dict[str, Any]:
                 "knots": {name: list(map(astuple, knots)) for name, knots in heads.layout.knots.items()},
                 "values": values,
                 "covariance": verdict.quantile[row] ** 2 * verdict.covariance[row, : len(heads), : len(heads)],
+                "maps": {name: asdict(own) | {"knots": list(map(astuple, own.knots))} for name, own in maps.items()},
                 "given": {name: given.values[number] for name, given in data.given.items() if given.ndim == 1},
             }
         )

@@ -223,7 +223,9 @@ class WeakForm:
         return is_linear(self.experiment.system, tuple(self.experiment.heads.layout.slices))
 
     @np.errstate(all="ignore")
-    def equations(self, projected: np.ndarray, slopes: np.ndarray, tests: TimeTests, weights: np.ndarray | float = 1.0) -> Normal:
+    def equations(
+        self, projected: np.ndarray, slopes: np.ndarray, tests: TimeTests, weights: np.ndarray | float = 1.0
+    ) -> Normal:
         """`weights` are (signal, real state, test, mode)."""
         integrated, change = tests.of_rates @ slopes, self.mass * weights * (tests.of_values @ projected)
         integrated = integrated * weights[:, :, None] if isinstance(weights, np.ndarray) else integrated
@@ -270,8 +272,13 @@ class WeakForm:
         if not np.median(self._less_noise(unknowns[:8], rows[:8], weighted=False)[2]) > _NOISE_SHARE:
             return unknowns
         for _ in range(3):
-            parts = [self._less_noise(unknowns[some], rows[some], weighted=True)[:2] for some in self._batches(len(rows))]
-            (matrix, gradient), belief = map(np.concatenate, zip(*parts, strict=True)), self.prior.equations(unknowns, rows)
+            parts = [
+                self._less_noise(unknowns[some], rows[some], weighted=True)[:2] for some in self._batches(len(rows))
+            ]
+            (matrix, gradient), belief = (
+                map(np.concatenate, zip(*parts, strict=True)),
+                self.prior.equations(unknowns, rows),
+            )
             unknowns = heads.clipped(unknowns + sharing.step(matrix + belief[0], gradient + belief[1]))
         return unknowns
 
@@ -282,7 +289,9 @@ class WeakForm:
         """
         slopes, projected, tests = self.slopes(unknowns, rows), self.projected[rows], self.tests
         of_values, of_rates = (_noise_in(array)[:, :, None] for array in (self.mass * projected, slopes[:, :, 0]))
-        weights = (of_values + of_rates * (tests.of_rates**2).sum(axis=1)[:, None] + 1e-300) ** -0.5 if weighted else 1.0
+        weights = (
+            (of_values + of_rates * (tests.of_rates**2).sum(axis=1)[:, None] + 1e-300) ** -0.5 if weighted else 1.0
+        )
         whole, noise = (self.equations(projected, slopes, own, weights) for own in (tests, tests.alternating()))
         variance = whole.squares / self.counts[rows] + 1e-300
         (matrix, gradient), (of_noise, pull) = (map(np.nan_to_num, own.weighed(variance)) for own in (whole, noise))

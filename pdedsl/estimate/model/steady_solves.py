@@ -46,7 +46,9 @@ class SteadySolves(Forward):
 
     def use_rough_grid(self, unknowns: np.ndarray, which: np.ndarray) -> None:
         first = self._first
-        is_plain = not first.gradings and not first.equations.is_advected and not first.data.given and not self.latents.span
+        is_plain = (
+            not first.gradings and not first.equations.is_advected and not first.data.given and not self.latents.span
+        )
         counts = tuple(a.count or n // (1 + is_plain) for a, n in zip(first.family.axes, first.counts, strict=True))
         self.problem, self._chosen_at[which] = replace(first, counts=counts), np.nan
 

@@ -93,7 +93,9 @@ class Stepping(Forward):
         arguments = {argument for unknown in self.experiment.heads.unknowns for argument in unknown.arguments}
         survey = replace(survey, is_fragile=bool(arguments & set(self.experiment.family.field_names)))
         has_maps = bool(self.latents.span and self.latents.span.directions.size)
-        counts = problem.surveyed_counts(survey, self._fewest_nodes if len(problem.system.axes) == 1 or has_maps else ())
+        counts = problem.surveyed_counts(
+            survey, self._fewest_nodes if len(problem.system.axes) == 1 or has_maps else ()
+        )
         counts = problem.finer(problem.finer(counts)) if len(counts) == 1 and not has_maps else counts
 
         def robust(counts: tuple[int, ...]) -> Resolution:
@@ -270,7 +272,8 @@ class Stepping(Forward):
         problem, sampling, resolution, observed = (
             experiment.problem,
             experiment.sampling,
-            self.coarse[signal], experiment.observed,
+            self.coarse[signal],
+            experiment.observed,
         )
         grid, slices = problem.grid(resolution.counts, resolution.gradings), problem.layout.slices
         parameters, start = self.latents.parameters(*own), self.latents.on_grid(*own, grid)

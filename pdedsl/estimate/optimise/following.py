@@ -203,8 +203,14 @@ class _Problem:
         enough = np.append(enough, [_DRAWING * max(1.0, following.freedom.sum())] * count)
         share = np.append(share, [0 if following.freedom.any() else _DRAWING] * count)
         (basis, images), scale = following.explored, 1 / self.posterior.variance[self.row].sum()
-        improved = Explored(basis, scale * images + following.precision_times(basis)).improving(precondition) if len(basis) else precondition
-        solutions, found = solve_together(times, improved, np.nan_to_num(rhs), first, enough, share, _MOST_PRODUCTS * len(rhs))
+        improved = (
+            Explored(basis, scale * images + following.precision_times(basis)).improving(precondition)
+            if len(basis)
+            else precondition
+        )
+        solutions, found = solve_together(
+            times, improved, np.nan_to_num(rhs), first, enough, share, _MOST_PRODUCTS * len(rhs)
+        )
         # A solve that took few more products than it had rows has nothing to teach.
         if len(found.basis) > max(len(basis) / 2, 5 * len(rhs)):
             following.explored = Explored(found.basis, (found.images - following.precision_times(found.basis)) / scale)

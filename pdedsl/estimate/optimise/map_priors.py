@@ -99,7 +99,9 @@ class Spectrum:
         # Far from the optimum, a map makes up for its linearisation with detail that it will not keep.
         factors = np.minimum(self._likeliest(power, noise).variances / self.variances, _GROWTH)
         # The draws' own scatter would keep a band near the noise swinging, so later updates count less and less.
-        return replace(self, variances=self.variances * factors ** min(1, 2 / (1 + self.updates)), updates=self.updates + 1)
+        return replace(
+            self, variances=self.variances * factors ** min(1, 2 / (1 + self.updates)), updates=self.updates + 1
+        )
 
     def _likeliest(self, power: np.ndarray, noise: np.ndarray) -> Spectrum:
         """From the power of unshrunk estimates. Where noise hides it, it falls off at least as a random walk's does."""
