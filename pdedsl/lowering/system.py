@@ -122,6 +122,13 @@ class System:
         return not any(slope.has(Jet, TIME) for slope in slopes)
 
     @cached_property
+    def is_linear(self) -> bool:
+        """In the states."""
+        formulas = [pointwise(formula) for formula in self.formulas]
+        tests = [test for formula in formulas for test in formula.atoms(sp.Rel)]
+        return not any(part.has(Jet) for part in (*tests, *(f.diff(jet) for f in formulas for jet in f.atoms(Jet))))
+
+    @cached_property
     def floating(self) -> tuple[str, ...]:
         """The steady states that their equations fix only up to a constant."""
         formulas = [state.rate for state in self.states if state.algebraic] + [c.residual for c in self.conditions]

@@ -27,7 +27,8 @@ def split_if_chaotic(experiment: Experiment, guess: np.ndarray) -> tuple[Experim
     frames = len(data.times)
     if experiment.parts or family.time.backward or frames < 2 * _FEWEST_FRAMES:
         return None
-    growth = _growth(experiment, guess)
+    # In a linear system a change grows no faster than the solution itself can.
+    growth = 1.0 if experiment.system.is_linear else _growth(experiment, guess)
     if not growth > _CHAOS:
         return None
     # The error of a start that is taken from a noisy frame must stay smaller than the signal.

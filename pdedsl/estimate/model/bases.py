@@ -14,6 +14,9 @@ from pdedsl.lowering.stability import is_dissipative
 from pdedsl.lowering.system import System, as_real
 from pdedsl.solve.space.splines import Knots
 
+# More places than this tell no better how many terms a series needs.
+_PLACES_A_TERM = 32
+
 
 @dataclass(frozen=True)
 class Basis:
@@ -69,7 +72,9 @@ class Basis:
 
     def terms_needed(self, values: np.ndarray, at: np.ndarray, noise: np.ndarray, most: float) -> int:
         """Enough to leave only noise in most signals. `values` is (signal, ..., place)."""
-        rows, count = values[:64].reshape(min(64, len(values)), -1, len(at)), 4 + self.axis.periodic
+        every = 1 + len(at) // int(_PLACES_A_TERM * min(most, len(at)))
+        values, at = values[:64, ..., ::every], at[::every]
+        rows, count = values.reshape(len(values), -1, len(at)), 4 + self.axis.periodic
         while count < min(most, len(at)):
             matrix = self.with_count(count).matrix(at)
             left = ((rows - (rows @ np.linalg.pinv(matrix).T) @ matrix.T) ** 2).sum(axis=(1, 2))

@@ -18,8 +18,9 @@ from pdedsl.estimate.noise.selection import ENOUGH
 from pdedsl.estimate.noise.spectra import SMOOTHNESS
 from pdedsl.estimate.normal import Z_95
 
-# Correlation is the instrument's where it is this many times shorter than the signal's own scale.
-_SHORTER = 5.0
+# Correlation is the instrument's where it is this many times shorter than the signal's own scale, and so many will
+# do where sensors err independently.
+_SHORTER = (5.0, 3.0)
 # Neighbours that are less correlated than this count as independent.
 _FAINT = 0.1
 _FEWEST_LEFT = 10
@@ -123,14 +124,20 @@ def _as_noise(solved: Solved, samples: np.ndarray, errors: list[str]) -> Noise:
 
 
 def _is_instruments(solved: Solved, kind: str) -> bool:
-    """Whether enough sensors or frames show it to be independent between them, or it is far rougher than the signal."""
+    """Whether enough frames show it to be independent between them, or it is far rougher than the signal.
+
+    That sensors err independently says less: what a fit leaves of a smooth error changes sign from one to the next.
+    """
     arrangement, spectra = solved.channel.arrangement, solved.channel.spectra
     if kind in ("white", "offsets"):
         return True
     power, directions = spectra.part(kind, solved.model.spectrum[kind]), spectra.directions(kind)
-    for way, count in enumerate((arrangement.frames, arrangement.sensors)):
-        if count >= ENOUGH and (way not in directions or spectra.correlation(power, way) < _FAINT):
-            return True
+    is_independent = [
+        count >= ENOUGH and (way not in directions or spectra.correlation(power, way) < _FAINT)
+        for way, count in enumerate((arrangement.frames, arrangement.sensors))
+    ]
+    if is_independent[0] or (is_independent[1] and 0 not in directions):
+        return True
     way = directions[0]
     placed = arrangement.place(solved.channel.values - solved.channel.residuals)
     is_there = arrangement.place(np.ones(len(solved.weight), bool))
@@ -141,7 +148,7 @@ def _is_instruments(solved: Solved, kind: str) -> bool:
     scale = np.mean((solved.scale / solved.channel.weight) ** 2)
     own, variance = scale * spectra.steps(power, way), scale * power.mean()
     roughness = (steps @ steps / max(1, len(steps)) + own) / (placed[is_there].var() + variance)
-    return bool(own / variance > _SHORTER**2 * roughness)
+    return bool(own / variance > _SHORTER[is_independent[1]] ** 2 * roughness)
 
 
 def _is_beyond_doubt(solved: Solved, errors: list[str]) -> bool:
