@@ -1,8 +1,9 @@
 """The solver and `fit` on public data with known answers. The families are in examples/public.
 
-python benchmarks/public_data.py FOLDER [solver] [fit] [noise] [scattered]
+python benchmarks/public_data.py FOLDER [solver] [fit] [noise] [scattered] [wsindy]
 """
 
+import itertools
 import sys
 import time
 from pathlib import Path
@@ -124,7 +125,45 @@ def scattered(folder):
         )
 
 
+def by_wsindy(u, t, x, terms, reach, power, stride):
+    """Messenger and Bortz's regression of u_t on `terms`, each a function of u and the order of its derivative in x.
+
+    Its tests are products of (1 - s^2)^power over `reach` samples to each side, `stride` apart; all three are (t, x).
+    """
+
+    def tested(values, orders):
+        for axis, (at, half, exponent, order) in enumerate(zip((t, x), reach, power, orders, strict=True)):
+            test = (np.polynomial.Polynomial([1, 0, -1]) ** exponent).deriv(order)(np.linspace(-1, 1, 2 * half + 1))
+            values = np.apply_along_axis(np.convolve, axis, values, test / (half * (at[1] - at[0])) ** order, "valid")
+        return values[:: stride[0], :: stride[1]].ravel()
+
+    return np.linalg.lstsq(np.transpose([tested(term, (0, order)) for term, order in terms]), tested(u, (1, 0)))[0]
+
+
+def wsindy(folder):
+    cases = {
+        "ks": ("u_t = -a*u*u_x - b*u_xx - c*u_xxxx\nperiodic x", (1, 2, 4), (22, 23), (10, 10), (6, 5)),
+        "burgers": ("u_t = -a*(u^2/2)_x", (1,), (60, 60), (7, 7), (5, 5)),
+    }
+    for (name, (text, orders, *tests)), share in itertools.product(cases.items(), (0.2, 0.5, 1)):
+        file, ours, theirs, statuses, began = loadmat(folder / f"wsindy_{name}.mat"), [], [], [], time.process_time()
+        clean, t, x = file["U_exact"][0, 0].T, file["t"].ravel(), file["x"].ravel()
+        for seed in range(10):
+            u = clean + share * np.sqrt(np.mean(clean**2)) * np.random.default_rng(seed).standard_normal(clean.shape)
+            (signal,) = pdedsl.fit(text, {"u": u, "t": t, "x": x}, axes="t,x").signals
+            ours.append(max(abs(entry.value - 1) for entry in signal.coefficients.values()))
+            theirs.append(
+                abs(by_wsindy(u, t, x, [(-(u**2) / 2 if k == 1 else -u, k) for k in orders], *tests) - 1).max()
+            )
+            statuses.append(signal.status)
+        print(
+            f"{name}, {share:.0%} noise: median worst error {np.median(ours):.2%}, WSINDy {np.median(theirs):.2%}, "
+            f"{statuses.count('ok')} of 10 ok, {(time.process_time() - began) / 10:.0f} s each",
+            flush=True,
+        )
+
+
 if __name__ == "__main__":
-    parts = {"solver": solver, "fit": fit, "noise": noise, "scattered": scattered}
+    parts = {"solver": solver, "fit": fit, "noise": noise, "scattered": scattered, "wsindy": wsindy}
     for part in sys.argv[2:] or parts:
         parts[part](Path(sys.argv[1]))

@@ -1,7 +1,7 @@
 """Every timing of pdedsl. It needs a quiet Linux machine and `pip install ".[peers]"`.
 
     python benchmarks/speed.py [features] [batch] [plane] [solvers] [hard] [fits] [recipes] [residual] [scaling]
-    python benchmarks/speed.py [gradient] [startup]
+    python benchmarks/speed.py [gradient] [maps] [startup]
     python benchmarks/speed.py stream    # needs 33 GB of disk, and deletes them after
     python benchmarks/speed.py gpu
 
@@ -13,7 +13,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-BESIDE_PEERS = ["batch", "plane", "solvers", "hard", "fits", "recipes", "residual", "gradient"]
+BESIDE_PEERS = ["batch", "plane", "solvers", "hard", "fits", "recipes", "residual", "gradient", "maps"]
 
 if __name__ == "__main__":
     cores = os.sched_getaffinity(0)

@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
+import torch
 
+import pdedsl
 from pdedsl.language.complete import complete, in_context
 from pdedsl.language.load import load_family
 from pdedsl.lowering.system import lower
@@ -93,3 +95,39 @@ def test_derivatives_agree_with_differences(case):
         assert changes == pytest.approx(differences, abs=1e-4 * abs(differences).max())
         backward = (of_start * solves.change).reshape(3, -1).sum(axis=1) + (of_parameters * solves.moves).sum(axis=1)
         assert backward == pytest.approx((changes * weights).sum(axis=(1, 2)), rel=1e-6)
+
+
+ROD = "u_t = D*u_xx + f(u)\nx in [0, 1]\nno flux on boundary"
+
+
+def test_the_torch_function_has_the_gradient_of_a_closed_form():
+    x, t = (torch.arange(64.0, dtype=torch.float64) + 0.5) / 64, 0.5
+    size, D, k = (torch.tensor(value, dtype=torch.float64, requires_grad=True) for value in (2.0, 0.05, -0.7))
+    # The field grows out of the range at which its function was first called.
+    found = pdedsl.solver(ROD)({"u": size * torch.cos(torch.pi * x)[None]}, [0, t], {"D": D, "f": lambda u: -k * u})
+    exact = size * torch.cos(torch.pi * x) * torch.exp(-(D * torch.pi**2 + k) * t)
+    gradients = [torch.autograd.grad((u**2).sum(), (size, D, k)) for u in (found["u"][0, 1], exact)]
+    assert list(map(float, gradients[0])) == pytest.approx(list(map(float, gradients[1])), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("family", "start", "times", "coefficients", "cause"),
+    [
+        (ROD, {"v": torch.ones(1, 8)}, [0, 1], {}, "the start lacks u"),
+        (ROD, {"u": torch.ones(8)}, [0, 1], {}, r"real numbers \(signal, x\)"),
+        (ROD, {"u": torch.ones(1, 8)}, [1, 0], {}, "at least two, and rise"),
+        (ROD, {"u": torch.ones(1, 8)}, [0, 1], {"D": 1}, r"lack f\(u\)"),
+        (ROD, {"u": torch.ones(1, 8)}, [0, 1], {"D": torch.ones(3), "f": abs}, r"D must have the shape \(1,\)"),
+        (ROD, {"u": -torch.ones(1, 8)}, [0, 1], {"D": 1, "f": torch.log}, "f is not finite"),
+        (
+            "u_t = u_xx + where(t > on, 1, 0)",
+            {"u": torch.ones(1, 8)},
+            [0, 1],
+            {"on": torch.ones(1, requires_grad=True)},
+            "has no gradient",
+        ),
+    ],
+)
+def test_the_torch_function_names_what_is_wrong(family, start, times, coefficients, cause):
+    with pytest.raises(pdedsl.InputError, match=cause):
+        pdedsl.solver(family)(start, times, coefficients)

@@ -53,6 +53,7 @@ def test_the_manual_runs(page, tmp_path, monkeypatch):
         ("burgers", ["40"], r"a +1\.[23]"),
         ("darcy", ["0.01"], r"relative error of nu: [0-3]\.\d%"),
         ("laboratory", [], r"ok.*\n +D +3[45]\."),
+        ("network_in_the_solver", [], r"D = 0\.010, f\(0\.5\) = 0\.7[456];"),
         ("new_physics", [], r"uptake\(c\) +0\.(79|80)\d\*c"),
         ("own_torch_loop", [], r"'a': 1\.2, 'b': -0\.4, 'c': 0\.3"),
     ],

@@ -104,3 +104,10 @@ def test_a_sample_of_drawn_problems_is_calibrated():
     figures = calibration.summarise(records)
     assert figures["right"] >= 0.85 and figures["coverage"] >= 0.85
     assert figures["error/bound"] < 1.5 and figures["width/bound"] < 3
+
+
+def test_misplaced_sensors_do_not_pass_for_drift():
+    problem = calibration.draw(6062, "small")
+    (signal,) = pdedsl.fit(problem.text, problem.data).signals
+    low, high = signal.coefficients["D"].interval
+    assert signal.status == "approximate" and low < problem.truth["D"] < high

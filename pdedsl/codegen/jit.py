@@ -18,6 +18,7 @@ from pdedsl.codegen.cache import cache_folder
 # NaN and infinity stay meaningful: they are how a blow-up shows.
 OPTIONS: dict[str, Any] = {"fastmath": {"contract", "arcp", "nsz", "reassoc"}, "error_model": "numpy"}
 COMPILING = threading.RLock()
+_TRIED = {(0, 68)}
 
 
 class NoAlias(Compiler):
@@ -28,9 +29,39 @@ class NoAlias(Compiler):
         return super().define_pipelines()
 
 
+class Linked(Compiler):
+    """For code that only compiled code calls. numba would optimise it and turn it into machine code by itself, and then
+    again inside each caller, which takes over a third of the time.
+
+    It offers no option for that, so this reaches into it, in the versions where that was tried.
+    """
+
+    def define_pipelines(self) -> Any:
+        if numba.version_info.short in _TRIED:
+            state = self.state
+            library = state.library = state.targetctx.codegen().create_library(state.func_id.func_qualname)
+            library._optimize_final_module = lambda: None
+            library._finalize_final_module = lambda: setattr(library, "_finalized", True)
+            # In place of the entry point, which is only a key: any built-in method that is not another's.
+            state.targetctx = state.targetctx.subtarget(get_executable=lambda *_: object().__sizeof__)
+        return super().define_pipelines()
+
+
+class _LinkedNoAlias(Linked, NoAlias):
+    pass
+
+
+# Of a function that compiled code calls. It allocates nothing, so it need not count references.
+HELPER_OPTIONS = OPTIONS | {
+    "_nrt": False,
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+    "pipeline_class": Linked,
+}
+
+
 def helper(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    """A function that compiled code calls. It allocates nothing, so it need not count references."""
-    return numba.njit(_nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS | options)(function)
+    return numba.njit(**HELPER_OPTIONS | options)(function)
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -45,7 +76,7 @@ def unshuffled(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def inner_loop(function: Callable[..., Any]) -> Callable[..., Any]:
     """A helper whose output arrays overlap no other argument."""
-    return helper(function, pipeline_class=NoAlias, forceinline=True)
+    return helper(function, pipeline_class=_LinkedNoAlias, forceinline=True)
 
 
 def through_cache(compile_: Callable[[bool], Any], function: Callable[..., Any]) -> Any:

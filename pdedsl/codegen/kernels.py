@@ -6,10 +6,10 @@ import ctypes
 from functools import cache
 from typing import Any, NamedTuple
 
-import numba
+import numba.extending
 
 from pdedsl.codegen.cache import load_source
-from pdedsl.codegen.jit import COMPILING, OPTIONS, NoAlias, through_cache
+from pdedsl.codegen.jit import COMPILING, OPTIONS, NoAlias, helper, through_cache
 from pdedsl.codegen.vector_math import vector_math
 
 _ARRAY = numba.types.CPointer(numba.float64)
@@ -31,6 +31,10 @@ class Kernels(NamedTuple):
 def compile_kernels(source: str) -> Kernels:
     module = load_source(source, on_disk=True)
     vars(module)["math"] = vector_math
+    for name, own in vars(module).items():
+        if numba.extending.is_jitted(own):
+            options = {key: own.targetoptions[key] for key in ("fastmath", "forceinline") if key in own.targetoptions}
+            vars(module)[name] = helper(own.py_func, **options)
 
     def build(name: str) -> Any:
         function = getattr(module, name)

@@ -54,7 +54,11 @@ def fitted_maps(fit: Fit, verdict: Verdict, row: int) -> dict[str, FittedMap]:
 
     def fitted(entry: Map, place: slice) -> FittedMap:
         weights, changes = entry.weights(amplitudes[None, place], np.array([row]))[0], entry.change(moves[:, place])
-        return FittedMap(fit.experiment.knots[entry.name], weights, changes.reshape(len(moves), -1), bool(entry.sign))
+        if following.has_edges:
+            # Nor do they place one to within a knot.
+            values = entry.change(amplitudes[None, place])
+            changes = np.vstack([changes, *(np.gradient(values, axis=axis) for axis in range(1, values.ndim))])
+        return FittedMap(fit.experiment.knots[entry.name], weights, changes.reshape(len(changes), -1), bool(entry.sign))
 
     return {
         entry.name: fitted(entry, at) for entry, at in zip(span.maps, span.places, strict=True) if entry.is_coefficient

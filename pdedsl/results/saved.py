@@ -86,7 +86,8 @@ class SavedFit:
 def _edges(layout: Layout, values: np.ndarray, maps: Mapping[str, Any]) -> np.ndarray:
     edges = np.tile(values, (2, max((len(entry["moves"]) for entry in maps.values()), default=0), 1))
     for name, entry in maps.items():
-        moves, own = np.multiply.outer([1, -1], np.array(entry["moves"], float)), edges[..., layout.slices[name]]
+        moves = np.multiply.outer([1, -1], np.array(entry["moves"], float))
+        own = edges[:, : moves.shape[1], layout.slices[name]]
         own[:] = own * np.exp(moves) if entry["is_logged"] else own + moves
     return edges
 

@@ -39,11 +39,15 @@ def _add_slopes(work: Stages, row: int, dt: float, target: np.ndarray) -> None:
 
 @replays(Stages)
 def _replay(work: Stages, block: Block, kept: np.ndarray, step: Taken, out: np.ndarray, wants_end: bool) -> None:
+    """A single stage is an Euler step, which takes one pass through memory."""
     size, last = len(out), len(work.slopes) - 1
     for row in range(last + 1):
         state, t = kept[row * size :][:size], step.t + work.shares[row] * step.dt
         if row == last and not wants_end:
             close(block, state, t)
+            break
+        if not last:
+            advance(block, state, state, out, step.dt, t)
             break
         advance(block, state, block.zeros, work.slopes[row], 1.0, t)
         target = out if row == last else kept[(row + 1) * size :][:size]

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.extending import overload
 
-from pdedsl.codegen.jit import OPTIONS, entry_point, inlined, lean_entry_point
+from pdedsl.codegen.jit import HELPER_OPTIONS, entry_point, inlined, lean_entry_point
 from pdedsl.codegen.kernels import Kernels
 
 Arrays = tuple[np.ndarray, ...]
@@ -53,12 +53,9 @@ class Step(NamedTuple):
     is_recorded: bool
 
 
-_OVERLOADED = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, **OPTIONS}
-
-
 def compiled_as(loop: Callable[..., Any], plain: Callable[..., Any]) -> Callable[..., Any]:
     """`plain`, for which compiled code runs `loop`."""
-    overload(plain, jit_options=_OVERLOADED, strict=False)(lambda *_: loop)
+    overload(plain, jit_options=HELPER_OPTIONS, strict=False)(lambda *_: loop)
     return plain
 
 
@@ -159,7 +156,7 @@ def by_workspace(default: Callable[..., Any]) -> tuple[Callable[..., Any], Regis
     def chosen(work: Any, *arguments: Any) -> Any:
         return known.get(type(work), default)(work, *arguments)
 
-    overload(chosen, jit_options=_OVERLOADED, strict=False)(lambda work, *_: known.get(work.instance_class, default))
+    overload(chosen, jit_options=HELPER_OPTIONS, strict=False)(lambda work, *_: known.get(work.instance_class, default))
     return chosen, lambda workspace: partial(known.setdefault, workspace)
 
 

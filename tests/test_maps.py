@@ -1,0 +1,98 @@
+"""Starts and coefficients at the data's own resolution, on data from separate solvers."""
+
+import numpy as np
+import pytest
+from movies import boxes, rings
+
+import pdedsl
+from pdedsl.estimate.optimise.krylov import solve_together
+
+
+def misses(signal, truth):
+    """In half-widths."""
+    return [
+        2 * (signal.coefficients[name].value - truth[name]) / np.ptp(signal.coefficients[name].interval)
+        for name in truth
+    ]
+
+
+def test_conjugate_gradients_solve_each_row_and_teach_the_next_solve():
+    random, products = np.random.default_rng(0), []
+    root = random.normal(size=(20, 200))
+    matrix, rhs = root.T @ root + np.eye(200), random.normal(size=(3, 200))
+
+    def times(directions):
+        products.append(len(directions))
+        return directions @ matrix
+
+    solutions, explored = solve_together(times, lambda r: r, rhs, rhs[:0], np.full(3, 1e-12), np.zeros(3), 200)
+    assert solutions == pytest.approx(np.linalg.solve(matrix, rhs.T).T, abs=1e-6) and sum(products) < 40
+    assert explored.improving(lambda r: r)(rhs) == pytest.approx(solutions, abs=1e-6)
+
+
+def test_a_rough_start_under_heavy_noise_biases_no_constant():
+    cases = [boxes.decay(seed, count=32, frames=8, noise=0.4) for seed in range(6)]
+    result = pdedsl.fit(
+        cases[0].text, cases[0].data | {"u": np.array([case.data["u"] for case in cases])}, axes="signal,t,x,y"
+    )
+    assert [signal.status for signal in result.signals] == ["ok"] * 6
+    errors = np.array([misses(signal, case.truth) for signal, case in zip(result.signals, cases, strict=True)])
+    # Without the volume that the data leave to the start, D is over a half-width off on average.
+    assert abs(errors.mean(axis=0)).max() < 0.5 and 0.2 < errors.std() < 0.8
+
+
+def test_the_band_of_a_forecast_holds_the_doubt_of_a_rough_start():
+    case, clean = (boxes.decay(0, count=32, frames=8, noise=noise) for noise in (0.4, 0))
+    forecast = pdedsl.fit(case.text, case.data, axes="t,x,y").forecast
+    assert (
+        0.9
+        < np.mean((forecast["u_lower"].values <= clean.data["u"]) & (clean.data["u"] <= forecast["u_upper"].values))
+        < 0.995
+    )
+
+
+@pytest.mark.parametrize(("make", "name", "error"), [(boxes.defect, "k", 0.08), (boxes.darcy, "a", 0.3)])
+def test_a_map_with_edges_lies_in_its_band(make, name, error):
+    case = make(0, count=32, noise=0.02)
+    result = pdedsl.fit(case.text, case.data, axes="t,x,y" if "t" in case.data else "x,y")
+    found, truth = result.forecast, case.truth[name]
+    value, low, high = (found[f"{name}_estimate{end}"].values[0] for end in ("", "_lower", "_upper"))
+    assert result.signals[0].status == "ok" and np.linalg.norm(value - truth) < error * np.linalg.norm(truth)
+    assert np.mean((low <= truth) & (truth <= high)) > 0.9 and np.median((high - low) / truth) < 4 * error
+    if "t" in case.data:
+        again = pdedsl.simulate(case.text + "t in [0, 1], 20 frames", from_=result).interp(x=0.5, y=0.5).isel(t=-1)
+        assert (
+            again["u_lower"] < found["u"].interp(x=0.5, y=0.5).isel(t=-1) < again["u_upper"] < again["u_lower"] + 0.05
+        )
+
+
+def chaos(forcing, noise):
+    x, k = np.arange(64) * 36 / 64, 2 * np.pi * np.arange(33) / 36
+    first, times = np.fft.rfft(np.cos(np.pi * x / 6) + np.random.default_rng(0).normal(size=64)), iter(np.arange(1e5))
+
+    def others(waves):
+        # The four stages of a step are taken at its start, twice at its middle, and at its end.
+        step, stage = divmod(next(times), 4)
+        push = forcing * np.sin(0.1 * (step + (stage + 1) // 2 / 2) / 5) * np.cos(np.pi * x / 6)
+        return np.fft.rfft(push) - 0.5j * k * np.fft.rfft(np.fft.irfft(waves) ** 2)
+
+    u = np.fft.irfft(rings.evolve(first, k**2 - k**4, others, 0.5, 240, 5))[40:]
+    return {
+        "u": u + noise * u.std() * np.random.default_rng(1).normal(size=u.shape),
+        "t": 20 + 0.5 * np.arange(200),
+        "x": x,
+    }
+
+
+@pytest.mark.parametrize(("forcing", "noise"), [(0, 0.5), (0.1, 0.05)])
+def test_chaos_is_fitted_under_heavy_noise_and_with_time_in_the_equation(forcing, noise):
+    text = (
+        "u_t = -a*u*u_x - b*u_xx - c*u_xxxx"
+        + " + F*sin(t/5)*cos(pi*x/6)" * bool(forcing)
+        + "\nx in [0, 36]\nperiodic x"
+    )
+    result = pdedsl.fit(text, data := chaos(forcing, noise))
+    (signal,), truth = result.signals, {"a": 1, "b": 1, "c": 1} | ({"F": forcing} if forcing else {})
+    assert signal.status == "ok" and "windows" in signal.notes[0] and max(map(abs, misses(signal, truth))) < 1.5
+    assert np.ptp(signal.coefficients["b"].interval) < 0.15
+    assert np.std(result.make_forecast(False)["u"].values[0] - data["u"]) < 1.1 * noise * np.std(data["u"])
