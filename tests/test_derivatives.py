@@ -22,7 +22,9 @@ CASES = {
         Resolution((20,), "ftcs", step=0.002),
     ),
     "explicit": (
-        "u_t = 0.02*(k(x)*u_x)_x + a*sin(t)*u^m\n" + LINE + "u_x = c*(u^4 - 1) at x = 0\nno flux at x = 1",
+        "u_t = 0.02*(k(x)*u_x)_x + where(x < s/2, a*sin(t)*u^m, 0)\n"
+        + LINE
+        + "u_x = c*(u^4 - 1) at x = 0\nno flux at x = 1",
         Resolution((16,), "explicit", 4, tolerance=1e-9),
     ),
     "upwind": ("u_t = -a*(u^2)_x/4\nperiodic x\n" + LINE, Resolution((16,), "explicit", 2, True, 0.002, 1.0)),

@@ -94,11 +94,7 @@ class Chain:
             slopes = [(part, flat.fdiff(k)) for k, part in enumerate(flat.arguments, 2) if self._varies(part)]
             return slopes + [(flat, sp.S.One)] * self.is_varied(flat)
         if isinstance(flat, sp.Piecewise):
-            return [
-                (part, rebuilt(flat, [(sp.Integer(k == chosen), test) for k, (_, test) in enumerate(flat.args)]))
-                for chosen, (part, _) in enumerate(flat.args)
-                if self._varies(part)
-            ]
+            return [(part, _is_chosen(flat, k)) for k, (part, _) in enumerate(flat.args) if self._varies(part)]
         if isinstance(flat, sp.Max | sp.Min):
             # A tie goes to the fixed one: the root of a state that is held at 0 has no slope there.
             first, second = sorted(flat.args, key=self._varies)
@@ -107,6 +103,10 @@ class Chain:
         # SymPy may have merged a number into a part, so that it is no single symbol.
         parts = sorted(filter(self._varies, flat.free_symbols), key=str)
         return [(part, _slope(flat, part).xreplace({flat: value})) for part in parts]
+
+
+def _is_chosen(choice: sp.Piecewise, branch: int) -> sp.Expr:
+    return sp.Piecewise(*[(sp.Integer(k == branch), test) for k, (_, test) in enumerate(choice.args)], evaluate=False)
 
 
 def _slope(flat: sp.Expr, part: sp.Symbol) -> sp.Expr:

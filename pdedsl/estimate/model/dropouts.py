@@ -1,4 +1,7 @@
-"""Readings that a logger writes when it has none: a run of one value, such as 0 or -127, far from all others."""
+"""Readings that a logger writes when it has none: a run of one value, such as 0 or -127, far from all others.
+
+And those of a dead pixel.
+"""
 
 from __future__ import annotations
 
@@ -12,6 +15,8 @@ from pdedsl.estimate.model.measurements import FEWEST_CLIPPED
 # They lie this many times farther from the next reading than those next ones do from each other.
 _APART, _NEXT = 10.0, 8
 _MOST = 0.1
+# Fewer equal readings may be chance.
+_FRAMES = 6
 
 
 def without_dropouts(data: Observations) -> Observations:
@@ -31,7 +36,32 @@ def without_dropouts(data: Observations) -> Observations:
                     notes.append(
                         f"took {lost.sum():,} readings of {name} = {extreme[row, 0]:g} as dropouts, and left them out"
                     )
+        if np.isrealobj(array) and (is_stuck := _stuck(data, array)).any():
+            values[name] = np.where(is_stuck[:, data.point], np.nan, values[name])
+            notes.append(f"took {is_stuck.sum():,} of the sensors of {name} as dead, since their readings never change")
     return replace(data, values=values, notes=(*data.notes, *notes[:4])) if notes else data
+
+
+def _stuck(data: Observations, values: np.ndarray) -> np.ndarray:
+    """(signal, point): inner sensors that hold one value, while nearly all readings of those around them jitter."""
+    is_stuck = np.zeros((len(values), len(data.points)), bool)
+    if len(data.times) < _FRAMES or len(data.points) <= 3 ** len(data.axes) or not data.every_point_in_every_frame:
+        return is_stuck
+    frames = values.reshape(len(values), len(data.times), -1)
+    is_stuck = (frames[:, 0] == frames[:, 1]) & (frames[:, 0] == frames[:, -1])
+    # One at an end of a line may be held there.
+    is_stuck[:, [0, -1]] &= len(data.axes) > 1
+    if is_stuck.any():
+        from scipy.spatial import KDTree
+
+        places, (signal, point) = data.points / (np.ptp(data.points, axis=0) + 1e-300), np.nonzero(is_stuck)
+        near = KDTree(places).query(places[point], 1 + 2 * len(data.axes))[1][:, 1:]
+        bends = np.diff(frames[signal[:, None], :, near], 2)
+        is_live = ((bends[..., 1:] * bends[..., :-1] < 0).mean(axis=2) > 0.3) & (
+            (np.diff(frames[signal[:, None], :, near]) != 0).mean(axis=2) > 0.7
+        )
+        is_stuck[signal, point] = (np.ptp(frames[signal, :, point], axis=1) == 0) & (is_live.mean(axis=1) > 0.5)
+    return is_stuck
 
 
 def _dropped(data: Observations, values: np.ndarray) -> np.ndarray:

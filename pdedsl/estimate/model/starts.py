@@ -166,7 +166,11 @@ def _latent(experiment: Experiment, name: str, detail: float, as_map: bool) -> S
     if as_map:
         frame, size = (frame, size) if seen_as == name else _unseen(experiment, name, channel, seen_as is None)
         return _as_map(
-            experiment, name, frame, size, noise if is_first_frame and lattice.is_original else np.inf * noise
+            experiment,
+            name,
+            frame,
+            size,
+            noise if is_first_frame and _is_imaged(experiment, channel) else np.inf * noise,
         )
 
     growth, most = detail ** (1 / len(axes)), [min(_MOST_MODES[len(axes)], a.count or math.inf) for a in axes]
@@ -213,13 +217,19 @@ def _unseen(experiment: Experiment, name: str, channel: int, is_hidden: bool) ->
     return np.full_like(experiment.lattice.values[:, channel, 0], typical / 2), size
 
 
+def _is_imaged(experiment: Experiment, channel: int) -> bool:
+    """Whether the first frame holds most points of a grid."""
+    read = np.count_nonzero(experiment.weight[:, channel, experiment.frame == 0], axis=-1).max()
+    return experiment.data.grid is not None and 2 * read > len(experiment.data.points)
+
+
 def _as_map(experiment: Experiment, name: str, frame: np.ndarray, size: np.ndarray, noise: np.ndarray) -> Start:
     """`noise` is that of the frame, or infinite if it is only a guess."""
     axes, lines = experiment.system.axes, experiment.lattice.coordinates
     bases, projectors, gain = [], [], 1.0
     for axis, at in zip(axes, lines, strict=True):
         spanning = round((len(at) - 1) * (axis.ends[1] - axis.ends[0]) / (np.ptp(at) or np.inf))
-        count = spanning if experiment.lattice.is_original and len(at) > 2 * _DENSE else _BEYOND_SENSORS * len(at)
+        count = spanning if experiment.data.grid is not None and len(at) > 2 * _DENSE else _BEYOND_SENSORS * len(at)
         bases.append(cosine_basis(axis, min(count, axis.count or count, MOST_AMPLITUDES[len(axes)])))
         seen = bases[-1].with_count(min(bases[-1].count, len(at)))
         projectors.append(np.pad(seen.projector(at), ((0, bases[-1].count - seen.count), (0, 0))))

@@ -15,7 +15,7 @@ from scipy import special
 from pdedsl.estimate.noise.filters import Filter
 from pdedsl.estimate.noise.likelihood import CLIPPING, NoiseModel, Solved, fit_kinds
 from pdedsl.estimate.noise.selection import ENOUGH
-from pdedsl.estimate.noise.spectra import SMOOTHNESS
+from pdedsl.estimate.noise.spectra import LEVEL_ALONG, SMOOTHNESS
 from pdedsl.estimate.normal import Z_95
 
 # Correlation is the instrument's where it is this many times shorter than the signal's own scale, and so many will
@@ -220,7 +220,7 @@ def _freedom(solved: Solved, constants: list[int]) -> float:
 def _in_words(solved: Solved, errors: list[str]) -> str:
     model, channel = solved.model, solved.channel
     spectra, kinds, deviation = channel.spectra, model.kinds, math.sqrt(model.variance)
-    steady = [kind for kind in model.spectrum if kind not in (*errors, "offsets")]
+    steady = [kind for kind in model.spectrum if kind not in (*errors, *LEVEL_ALONG)]
     if model.spectrum:
         deviation *= math.sqrt(spectra.total(model.spectrum, steady).mean() / spectra.total(model.spectrum).mean())
     ways = sorted({way for kind in steady for way in spectra.directions(kind)})
@@ -234,9 +234,10 @@ def _in_words(solved: Solved, errors: list[str]) -> str:
         first = f"{name}, {first}".removesuffix(", white")
         size = f"{100 * top / abs(solved.signal[highest]):.2g}%" if model.level[0] == 2 else f"up to {top:.2g}"
     words = [f"{first}, {size}" if size else first]
-    if "offsets" in kinds:
-        offsets = spectra.total(model.spectrum, ["offsets"]).mean() / spectra.total(model.spectrum).mean()
-        words.append(f"an offset for each sensor, {math.sqrt(offsets * model.variance):.2g}")
+    for kind in (kind for kind in LEVEL_ALONG if kind in kinds):
+        offsets = spectra.total(model.spectrum, [kind]).mean() / spectra.total(model.spectrum).mean()
+        each = "sensor" if kind == "offsets" else f"{kind.removesuffix('s')} of a frame"
+        words.append(f"an offset for each {each}, {math.sqrt(offsets * model.variance):.2g}")
     if model.gain:
         words.append(f"a gain for each frame, {100 * math.sqrt(model.gain):.2g}%")
     words += [

@@ -27,7 +27,7 @@ _FAR_OFF = 25.0
 
 _SUGGESTED = {
     "time": ("time", "smooth"),
-    "space": ("space", "blur", "smooth"),
+    "space": ("space", "blur", "smooth", "rows", "columns"),
     "slow": ("smooth",),
     "offsets": ("offsets", "smooth"),
     "gains": ("gains", "smooth"),
@@ -112,6 +112,7 @@ def _candidates(solved: Solved) -> list[str]:
         "time": has_series,
         "space": has_profiles and arrangement.is_simultaneous,
         "blur": has_profiles and arrangement.is_simultaneous,
+        **dict.fromkeys(("rows", "columns"), len(arrangement.shape) == 3 and min(arrangement.shape) >= ENOUGH),
         "both": has_series and arrangement.sensors > 1,
         "offsets": min(arrangement.frames, arrangement.sensors) > 1 and not channel.levelled[0],
         "gains": min(arrangement.frames, arrangement.sensors) > 2 and arrangement.is_simultaneous,

@@ -14,7 +14,10 @@ from functools import cached_property, reduce
 import numpy as np
 
 # Each kind's smoothness in time and in space. 0 is white, and 1 is autoregressive of first order.
-SMOOTHNESS = {"offsets": (0, 0), "time": (1, 0), "space": (0, 1), "blur": (0, 4), "both": (1, 1), "smooth": (2, 2)}
+SMOOTHNESS = {"time": (1, 0), "space": (0, 1), "blur": (0, 4), "both": (1, 1), "smooth": (2, 2)}
+# The kinds that are the same all along one axis: a sensor's offset, and a camera's for each line of a frame.
+LEVEL_ALONG = {"offsets": 0, "columns": 1, "rows": 2}
+SMOOTHNESS |= dict.fromkeys(LEVEL_ALONG, (0, 0))
 # The transform leaks at the edges, which only a white part of this share covers where a blur cuts off sharply.
 _LEAK = 0.02
 
@@ -43,7 +46,7 @@ class Spectra:
             factor, way = np.ones(len(bends)), min(axis, 1)
             if way in lengths:
                 factor = (1 + lengths[way] ** 2 * bends / SMOOTHNESS[kind][way]) ** -SMOOTHNESS[kind][way]
-            elif kind == "offsets" and axis == 0:
+            elif LEVEL_ALONG.get(kind) == axis:
                 factor[1:] = 0
             factors.append(factor / factor.mean())
         return np.exp(logs[0]) * (reduce(np.multiply.outer, factors).ravel() + _LEAK * (kind == "blur"))

@@ -18,7 +18,6 @@ from pdedsl.estimate.optimise.gauss_newton import Optimum
 from pdedsl.estimate.optimise.krylov import Explored, orthonormalising, solve_together
 from pdedsl.estimate.optimise.map_priors import Edges, Spectrum
 from pdedsl.estimate.optimise.posterior import Posterior
-from pdedsl.estimate.optimise.volume import tilt
 from pdedsl.solve.backends.threads import in_order
 
 # Draws take about so many samples in all, within these limits.
@@ -138,12 +137,12 @@ class Following:
         before, optimum.unknowns[self.row, span.part] = optimum.unknowns[self.row].copy(), place
         self.posterior.relabel(self.row, before, optimum.unknowns[self.row])
 
-    def integrate_out(self, optimum: Optimum, effects: np.ndarray) -> None:
-        """Tilts the constants by the slope of the volume that the data leave to the maps; see `volume`."""
+    def volume_slopes(self, optimum: Optimum, effects: np.ndarray) -> dict[int, np.ndarray]:
+        """By the place of each constant: the slope of the volume that the data leave to the maps; see `volume`."""
         posterior, span, rows, unknowns = self.posterior, self.span, self.rows, optimum.unknowns[self.rows]
         places = np.array(list(posterior.prior.heads.constants.values()), int)
         if not len(places):
-            return
+            return {}
         moves = np.eye(unknowns.shape[1])[places]
         followers = self.followers[np.searchsorted(self._free, places)]
         moves[:, span.part] = self.precision_times(followers) @ span.directions[self.row].T
@@ -156,8 +155,7 @@ class Following:
             forward.latents.span = replace(span, centre=centre)
             moved = forward.jvp(unknowns, rows, (moves / lengths[:, None])[None], lengths[None])[0]
             slopes.append(2 / _NEAR * np.einsum("km,kmp->p", posterior.weighed(effect, self.row), moved - level))
-        for place, slope in zip(places, np.mean(slopes, axis=0), strict=True):
-            tilt(posterior, optimum, rows, place, slope)
+        return dict(zip(places.tolist(), np.mean(slopes, axis=0), strict=True))
 
 
 class _Problem:

@@ -51,6 +51,12 @@ class Bands:
     def sizes(self) -> np.ndarray:
         return self._sums(np.ones(self.map.counts))
 
+    @cached_property
+    def is_in_top_octave(self) -> np.ndarray:
+        return reduce(
+            np.logical_or.outer, [2 * at >= count for at, count in zip(self._firsts, self.map.counts, strict=True)]
+        )
+
     def means(self, values: np.ndarray) -> np.ndarray:
         """Over any rows too."""
         return self._sums(values.reshape(-1, *self.map.counts).mean(axis=0)) / self.sizes
@@ -104,10 +110,14 @@ class Spectrum:
         )
 
     def _likeliest(self, power: np.ndarray, noise: np.ndarray) -> Spectrum:
-        """From the power of unshrunk estimates. Where noise hides it, it falls off at least as a random walk's does."""
+        """From the power of unshrunk estimates. Where noise hides it, it falls off at least as a random walk's does.
+
+        So it does in a spline's top octave, whose waves can vanish at the sensors and grow between them.
+        """
         doubt, wavenumbers = noise * np.sqrt(2 / self.bands.sizes), self.bands.means(1 + self.bands.map.wavenumbers)
         variances = np.maximum(np.maximum(power - noise, doubt / 2), (1e-9 * self.size) ** 2)
-        for band in map(tuple, np.argwhere(power - noise < 3 * doubt)):
+        is_hidden = (power - noise < 3 * doubt) | (self.bands.is_in_top_octave & self.bands.map.is_coefficient)
+        for band in map(tuple, np.argwhere(is_hidden)):
             before = [(*band[:k], at - 1, *band[k + 1 :]) for k, at in enumerate(band) if at]
             falls = [
                 variances[other] * (wavenumbers[other] / wavenumbers[band]) ** (power.ndim + 1) for other in before

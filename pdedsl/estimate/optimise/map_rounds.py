@@ -11,6 +11,7 @@ from pdedsl.estimate.optimise.following import Following
 from pdedsl.estimate.optimise.gauss_newton import Optimum, cost, minimise
 from pdedsl.estimate.optimise.posterior import Posterior
 from pdedsl.estimate.optimise.smoothness import maximise_evidence
+from pdedsl.estimate.optimise.volume import tilt
 
 _ROUNDS, _STEPS = 20, 6
 # A round has settled if no head moves by this share of its error, and it gains this little for each degree of freedom.
@@ -72,9 +73,12 @@ def _rounds(
             effects[row] = maps[row].renew(optimum)
             posterior.unseen[row] = effects[row][0]
         optimum.linearise(posterior, pending)
+        # Under the noise that the draws were made for.
+        slopes = {row: maps[row].volume_slopes(optimum, effects.pop(row)) for row in pending.tolist()}
         determined[pending] = maximise_evidence(posterior, optimum, pending)
-        for row in pending.tolist():
-            maps[row].integrate_out(optimum, effects.pop(row))
+        for row, own in slopes.items():
+            for place, slope in own.items():
+                tilt(posterior, optimum, maps[row].rows, place, slope)
         gained = cost(posterior, optimum.unknowns[pending], optimum.normal.squares[pending], pending)
         minimise(posterior, optimum, pending, _STEPS)
         gained -= cost(posterior, optimum.unknowns[pending], optimum.normal.squares[pending], pending)
