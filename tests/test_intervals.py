@@ -55,3 +55,21 @@ def test_a_constant_that_trades_off_with_a_shared_one_stays_undetermined():
     model = pdedsl.train(ROD.format("*k", "unknown D\nshared k"), rods(6, 0.01, 0)[0])
     (signal,) = pdedsl.predict(model, rods(1, 0.01, 1)[0]).signals
     assert signal.status == "unidentifiable" and np.isnan(signal.coefficients["D"].value)
+
+
+def test_shared_errors_that_hide_in_a_signals_noise_reach_its_band_and_what_is_derived():
+    """Over so short a record a and b are nearly one rate, so they err together; and a forecast magnifies that."""
+    random = np.random.default_rng(0)
+    family = "lumped c\nc_t = -(a + b*t)*c\nc = c0 at t = 0\nshared a, b\nunknown c0\nrate = a + b/2\nflux = c0*a"
+    t = np.linspace(0, 1, 25)
+    c = random.uniform(1.5, 2.5, (21, 1)) * np.exp(-0.3 * t - 0.05 * t**2) + 0.01 * random.standard_normal((21, 25))
+    c[-1, 6:] = np.nan
+    joint = pdedsl.fit(family, {"c": c, "t": t}, until=5)
+    alone = pdedsl.predict(pdedsl.train(family, {"c": c[:-1], "t": t}), {"c": c[-1:, :6], "t": t[:6]}, until=5)
+
+    def widths(result):
+        end = result.forecast.isel(signal=-1, t=-1)
+        derived = [np.ptp(entry.interval) for entry in result.signals[-1].derived.values()]
+        return np.array([float(end["c_upper"] - end["c_lower"]), *derived])
+
+    assert (abs(np.log(widths(alone) / widths(joint))) < np.log(1.6)).all()

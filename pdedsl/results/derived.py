@@ -32,7 +32,6 @@ def derive_unchecked(
 def derive(
     fit: Fit, verdict: Verdict, rows: np.ndarray, settled: Mapping[str, Constant | Function]
 ) -> Sequence[dict[str, Constant]]:
-    """What training `settled` counts as independent of each signal's own unknowns."""
     heads, tables = fit.experiment.heads, dict[str, np.ndarray]()
     known = _known(fit.experiment, fit.optimum.unknowns[rows], rows, settled)
     for name, formula in fit.experiment.family.derived:
@@ -41,9 +40,11 @@ def derive(
         slopes = {s.name: _evaluated(without_deltas(formula.diff(s)), known, len(rows)) for s in formula.free_symbols}
         gradient = np.reshape([slopes[other] for other in own], (len(own), len(rows))).T
         covariance, quantile = verdict.covariance[rows][:, places[:, None], places], verdict.quantile[rows]
-        variance = np.einsum("si,sij,sj->s", gradient, covariance, gradient).clip(0)
-        for other in (other for other in slopes if other in settled):
-            variance += (slopes[other] * np.ptp(settled[other].interval) / (2 * Z_95)) ** 2
+        variance = np.einsum("si,sij,sj->s", gradient, covariance, gradient)
+        if trained := {other: slope for other, slope in slopes.items() if other in settled}:
+            with_own = np.einsum("si,sij->sj", gradient, verdict.covariance[rows[:, None], places])
+            variance += _from_training(fit, rows, trained, with_own, settled)
+        variance = variance.clip(0)
         is_open = np.array([bool(verdict.undetermined[row] & set(own)) for row in rows])
         values, ends = fit.optimum.unknowns[rows][:, places], verdict.intervals[rows][:, places]
         # A product whose factors keep their signs is as uncertain upward, by a factor, as downward.
@@ -69,6 +70,30 @@ def derive(
         }
 
     return Lazy(len(rows), make)
+
+
+def _from_training(
+    fit: Fit,
+    rows: np.ndarray,
+    slopes: Mapping[str, np.ndarray],
+    with_own: np.ndarray,
+    settled: Mapping[str, Constant | Function],
+) -> np.ndarray:
+    """The variance that settled constants add, by their `slopes`. They err together, and a signal's own follow them.
+
+    `with_own` is (row, unknown): the covariance of each with the part of the quantity that those own constants make.
+    """
+    leeway, fixed = fit.experiment.leeway, fit.experiment.fixed
+    if leeway is None or not set(slopes) <= set(fixed):
+        errors = [slope * np.ptp(settled[name].interval) / (2 * Z_95) for name, slope in slopes.items()]
+        return np.asarray(np.square(errors).sum(axis=0))
+    outputs = [name for name, values in fixed.items() for _ in range(values.size)]
+    changes = np.sum([np.outer(slope, leeway.moves[:, outputs.index(name)]) for name, slope in slopes.items()], axis=0)
+    variance = (changes**2).sum(axis=1)
+    for part, block in fit.posterior.prior.blocks:
+        if block.prior == "trained":
+            variance += 2 * (with_own[:, part] * changes[:, leeway.is_felt]).sum(axis=1) * block.belongs_to(rows)
+    return np.asarray(variance)
 
 
 def _known(

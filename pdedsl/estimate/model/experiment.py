@@ -79,7 +79,7 @@ class Experiment(Measurements):
 
     @cached_property
     def felt_leeway(self) -> Leeway | None:
-        return self.leeway and self.leeway.felt_at(self.precision)
+        return self.leeway and self.leeway.felt()
 
     @cached_property
     def heads(self) -> Heads:

@@ -10,9 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-# A move that changes chi-squared by less than the square of this shifts no unknown by more standard errors.
-_NEGLIGIBLE = 0.2
-# Nor does one count that is below the solver's own error, as a share of the data's spread.
+# A move does not count if it is below the solver's own error, as a share of the data's spread.
 _LEAST_EFFECT = 1e-6
 
 
@@ -46,7 +44,10 @@ class Leeway:
     def __len__(self) -> int:
         return len(self.effects)
 
-    def felt_at(self, precision: float) -> Leeway:
-        """The moves that matter to data which fix a change to `precision`, as a share of their spread."""
-        felt = self.effects > max(_NEGLIGIBLE * precision, _LEAST_EFFECT)
-        return Leeway(self.moves[felt], self.effects[felt], self.drift[felt])
+    @property
+    def is_felt(self) -> np.ndarray:
+        """A move that hides in a signal's noise counts too: it may grow in a forecast, or under other conditions."""
+        return self.effects > _LEAST_EFFECT
+
+    def felt(self) -> Leeway:
+        return Leeway(self.moves[self.is_felt], self.effects[self.is_felt], self.drift[self.is_felt])

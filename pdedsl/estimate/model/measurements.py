@@ -324,9 +324,3 @@ class Measurements:
     @cached_property
     def is_clean(self) -> bool:
         return bool((self.noise <= CLEAN * self.spread).mean() > 0.75)
-
-    @cached_property
-    def precision(self) -> float:
-        """The least change of a typical signal that all its samples together show, as a share of its spread."""
-        samples = np.count_nonzero(self.weight, axis=(1, 2)).clip(1)
-        return float(np.median((self.noise / self.spread).min(axis=1) / np.sqrt(samples)))
