@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
+from pdedsl.estimate.noise import marginals
 from pdedsl.estimate.noise.filters import Filter
 from pdedsl.estimate.noise.likelihood import CLIPPING, NoiseModel, Solved, fit_kinds
 from pdedsl.estimate.noise.selection import ENOUGH
@@ -70,7 +71,7 @@ def findings(solved: Solved, samples: np.ndarray, constants: list[int], has_func
     doubted = (doubted | ({"gains"} if arrangement.frames < ENOUGH else set())) & model.kinds
     whole = replace(_as_noise(solved, samples, errors), freedom=_freedom(solved, constants))
     if not (hints or trend or doubted):
-        return whole
+        return replace(whole, excess=_doubt_of_level(solved, constants))
 
     marginal = model.kinds - {*SMOOTHNESS, "gains"}
     plain = fit_kinds(solved, marginal)
@@ -96,6 +97,21 @@ def findings(solved: Solved, samples: np.ndarray, constants: list[int], has_func
     return replace(
         noise, other=other, doubted="an offset for each sensor" if "offsets" in doubted else "a gain for each frame"
     )
+
+
+def _doubt_of_level(solved: Solved, constants: list[int]) -> np.ndarray | None:
+    """Few samples seldom show how noise follows the level, so the intervals allow for each way that they leave open.
+
+    Gives what that adds to the covariance of the gradient, if it is noticeable.
+    """
+    channel, model = solved.channel, solved.model
+    if not channel.is_short or model.is_correlated or "counts" in model.kinds:
+        return None
+    shapes = marginals.levels_of(solved.signal)[1]
+    # Before the data, white noise is as likely as all others together.
+    priors, shapes = np.r_[len(shapes), np.ones(len(shapes))], np.vstack([np.ones(shapes.shape[1]), shapes])
+    matrix = channel.matrix + solved.white[:-1] @ solved.white[:-1].T / model.variance
+    return solved.weightings(shapes, channel.least_variance).excess(priors, solved.step, matrix, constants)
 
 
 def _inflation(solved: Solved, plain: Solved) -> float:

@@ -13,12 +13,15 @@ from pdedsl.estimate.model.arrangement import Arrangement
 from pdedsl.estimate.noise import marginals
 from pdedsl.estimate.noise.filters import Filter
 from pdedsl.estimate.noise.spectra import SMOOTHNESS, Parameters, Spectra
+from pdedsl.estimate.noise.weightings import Weightings
 from pdedsl.estimate.normal import invert, log_determinant
 
 # Under correlated noise a clipped reading is a gap where the fit lies this many deviations past the limit.
 _OUT_OF_SIGHT = 1.0
 # No sample weighs more than one that expects this many counts.
 _FEWEST_COUNTS = 0.1
+# The score tests are too rough for so few samples, and a fit takes up much of their noise.
+FEW_SAMPLES = 30
 CLIPPING = {"floor": -1, "ceiling": 1}
 
 
@@ -38,10 +41,26 @@ class Channel:
     floor: float
     # Whether each sensor's mean and each frame's mean have been taken off.
     levelled: tuple[bool, bool] = (False, False)
+    # Whether the weights come from stated deviations.
+    is_stated: bool = False
 
     @cached_property
     def resolution(self) -> float:
         return marginals.resolution_of(self.values)
+
+    @cached_property
+    def is_rounded(self) -> bool:
+        return marginals.are_rounded(self.values, self.resolution)
+
+    @property
+    def least_variance(self) -> float:
+        """Of a sample where the noise falls with the level: what the solver and the last digit leave."""
+        return max(10 * self.floor**2, self.is_rounded * self.resolution**2 / (2 * math.pi))
+
+    @property
+    def is_short(self) -> bool:
+        """Whether its few samples must show by themselves how to weigh them."""
+        return len(self.values) <= FEW_SAMPLES and not self.is_stated and not any(self.levelled)
 
     @cached_property
     def draws(self) -> np.ndarray:
@@ -142,8 +161,7 @@ class Solved:
             variances, least = signal.clip(0), _FEWEST_COUNTS * channel.resolution
         elif "level" in model.kinds and model.level:
             variances = abs(signal) ** model.level[0] + model.level[1] ** model.level[0]
-            least = max(10 * channel.floor**2, channel.resolution**2 / (2 * math.pi)) / model.variance
-            least = min(least, 1.0) * variances.mean()
+            least = min(channel.least_variance / model.variance, 1.0) * variances.mean()
         else:
             return np.ones(len(signal)), np.ones(len(signal))
         floored = np.maximum(variances, least)
@@ -229,6 +247,13 @@ class Solved:
         power = (signal**2).sum(axis=1) + 1e-6 * self.model.variance
         return (signal * left).sum(axis=1) / power, power
 
+    @np.errstate(all="ignore")
+    def weightings(self, shapes: np.ndarray, least: float) -> Weightings:
+        """Of the samples that are neither clipped nor outliers, if their variances had these (rival, sample) shapes."""
+        channel, used = self.channel, ~self.is_clipped & ~self.model.is_outlier
+        rows = np.vstack([channel.jacobian, channel.residuals]) * channel.weight
+        return Weightings.of(rows[:, used], shapes[:, used], (channel.matrix, channel.gradient), least)
+
     def improved(self, kinds: frozenset[str]) -> NoiseModel:
         """The likeliest model of these kinds, were the residual to stay as it is. One part changes at a time."""
         channel, model = self.channel, replace(self.model, kinds=kinds)
@@ -249,7 +274,10 @@ class Solved:
                 standard /= np.clip(typical, channel.floor / math.sqrt(model.variance), 1)
             is_outlier = marginals.find_outliers(channel.arrangement, standard)
         model = replace(model, is_outlier=is_outlier, gain=self._gain() if "gains" in kinds else 0.0)
-        if "level" in kinds:
+        if "level" in kinds and channel.is_short and not kinds & {*SMOOTHNESS, "gains"}:
+            levels, shapes = marginals.levels_of(channel.values - model.residuals)
+            model = replace(model, level=levels[self.weightings(shapes, channel.least_variance).deviances.argmin()])
+        elif "level" in kinds:
             used = (self.weight > 0) & ~is_outlier
             is_drawn = self.is_clipped | self.model.is_correlated
             residuals = np.where(is_drawn, self.innovations * self.scale, model.residuals * channel.weight)

@@ -22,6 +22,12 @@ def resolution_of(values: np.ndarray) -> float:
     return float(steps[steps > 1e-12 * abs(values).max()].min(initial=np.inf)) if len(steps) else 1.0
 
 
+def are_rounded(values: np.ndarray, resolution: float) -> bool:
+    """Whole steps apart."""
+    steps = (values - values.min()) / resolution
+    return bool(steps.max() < 1e7 and abs(steps - steps.round()).max() < 0.01)
+
+
 def are_counts(values: np.ndarray, resolution: float) -> bool:
     """Whole multiples of one count."""
     counts = values / resolution
@@ -34,14 +40,19 @@ def poisson_deviances(counts: np.ndarray, expected: np.ndarray) -> np.ndarray:
     return 2 * (expected - special.xlogy(counts, expected) + special.gammaln(counts + 1))
 
 
+def levels_of(signal: np.ndarray) -> tuple[list[tuple[int, float]], np.ndarray]:
+    """Each p and floor that a variance floor^p + |signal|^p may have, and those variances as (level, sample)."""
+    floors = _FLOORS * abs(signal).max() + 1e-100
+    levels = [(power, float(floor)) for power in (1, 2) for floor in floors]
+    return levels, np.array([floor**power + abs(signal) ** power for power, floor in levels])
+
+
 def level_dependence(residuals: np.ndarray, signal: np.ndarray) -> tuple[int, float]:
-    """The likeliest p and floor of a variance in proportion to floor^p + |signal|^p."""
+    """The likeliest of those."""
     some = slice(None, None, 1 + len(signal) // 10_000)
-    level, squares, floors = abs(signal[some]), residuals[some] ** 2, _FLOORS * abs(signal).max() + 1e-100
-    variances = np.array([floors[:, None] ** power + level**power for power in (1, 2)])
-    deviances = np.log(variances).mean(axis=2) + np.log((squares / variances).mean(axis=2) + 1e-300)
-    power, floor = np.unravel_index(deviances.argmin(), deviances.shape)
-    return int(power) + 1, float(floors[floor])
+    levels, variances = levels_of(signal[some])
+    deviances = np.log(variances).mean(axis=1) + np.log((residuals[some] ** 2 / variances).mean(axis=1) + 1e-300)
+    return levels[deviances.argmin()]
 
 
 def censored(beyond: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -9,14 +9,12 @@ from scipy import special
 
 from pdedsl.estimate.model.measurements import FEWEST_CLIPPED
 from pdedsl.estimate.noise import marginals
-from pdedsl.estimate.noise.likelihood import CLIPPING, Channel, NoiseModel, Solved, fit_kinds
+from pdedsl.estimate.noise.likelihood import CLIPPING, FEW_SAMPLES, Channel, NoiseModel, Solved, fit_kinds
 from pdedsl.estimate.noise.screening import chances
 from pdedsl.estimate.noise.spectra import SMOOTHNESS
 
 # The chance that white noise is given a kind that it has not.
 FALSE_ALARM = 0.01
-# The score tests are too rough for so few samples.
-FEW_SAMPLES = 30
 # Sensors or frames below this number cannot show that they err independently.
 ENOUGH = 5
 # Where a smooth error is this share of the residual, the kind of the rest changes no weight and no interval.
@@ -96,6 +94,8 @@ def _candidates(solved: Solved) -> list[str]:
     wanted = {kind for test in failed for kind in _SUGGESTED[test]}
     if counts[0] <= FEW_SAMPLES or kinds & {*SMOOTHNESS, "gains"}:
         wanted.add("smooth")
+    if channel.is_short:
+        wanted.add("level")
     if {"time", "space"} <= failed or "smooth" in kinds:
         wanted.add("both")
     if "level" in kinds:

@@ -8,9 +8,9 @@ from pdedsl import progress
 from pdedsl.estimate.model.arrangement import Arrangement
 from pdedsl.estimate.model.measurements import CLEAN, SOLVER_LEVEL
 from pdedsl.estimate.noise.findings import Noise, findings
-from pdedsl.estimate.noise.likelihood import Channel
+from pdedsl.estimate.noise.likelihood import FEW_SAMPLES, Channel
 from pdedsl.estimate.noise.screening import chances, neighbour_correlation
-from pdedsl.estimate.noise.selection import FALSE_ALARM, FEW_SAMPLES, select
+from pdedsl.estimate.noise.selection import FALSE_ALARM, select
 from pdedsl.estimate.normal import eliminate
 from pdedsl.estimate.optimise.gauss_newton import Optimum
 from pdedsl.estimate.optimise.posterior import Posterior
@@ -64,7 +64,7 @@ def reweigh(
             # Among the samples of other runs or quantities, a channel's own are no neighbours.
             is_suspect[own] |= bool(experiment.parts) & (counts[own] < weight.shape[2])
             is_suspect[own] |= experiment.is_tied[rows[some], channel].any(axis=1)
-            is_suspect[own] &= ~is_slight[some] | (found["level"] < alarm)
+            is_suspect[own] &= ~is_slight[some] | (found["level"] < alarm) | (counts[own] <= FEW_SAMPLES)
     is_suspect &= counts - fitted >= _LEAST_FREEDOM
 
     noises = dict[tuple[int, int], Noise]()
@@ -129,9 +129,11 @@ def _noise_of(
         (data[1] + belief[1] + from_others[1])[0] * is_free,
         floor,
         (experiment.sensor_offsets, channel in experiment.floating),
+        bool(np.isfinite(experiment.stated[key])),
     )
     before = posterior.noises.get(key)
     solved = select(linear, before.model if before and np.array_equal(before.samples, samples) else None)
-    if not solved.model.kinds:
+    if not solved.model.kinds and not linear.is_short:
         return None
-    return findings(solved, samples, list(experiment.heads.constants.values()), bool(posterior.prior.functions))
+    noise = findings(solved, samples, list(experiment.heads.constants.values()), bool(posterior.prior.functions))
+    return noise if solved.model.kinds or noise.excess is not None else None
