@@ -69,3 +69,58 @@ def test_counts_that_grow_by_five_decades_are_weighed_though_their_noise_is_slig
 def test_a_function_is_not_reported_where_only_outliers_went():
     signal = fitted("outliers", FAMILY.replace("k*u", "f(u)"))
     assert signal.coefficients["f"].at[0][-1] == pytest.approx(CLEAN.max(), abs=4)
+
+
+DECAY = "lumped b\nb_t = -k*b\nb = b0 at t = 0"
+RELAXING = "lumped T\nT_t = -k*(T - Ta)\nT = T0 at t = 0"
+
+
+def errors(result, name, truth):
+    """In half-widths of each signal's interval, and those half-widths."""
+    ends = np.array([signal.coefficients[name].interval for signal in result.signals])
+    widths = np.diff(ends)[:, 0] / 2
+    return (ends.mean(axis=1) - truth) / widths, widths
+
+
+def test_a_short_decay_does_not_hide_its_proportional_noise():
+    t = np.linspace(0, 35, 10)
+    b = 1e7 * np.exp(-t / 5) * np.random.default_rng(0).normal(1, 0.05, (20, 10))
+    off, widths = errors(pdedsl.fit(DECAY, {"b": b, "t": t}), "b0", 1e7)
+    assert np.mean(abs(off) < 1) >= 0.8 and np.median(widths) < 1e6
+
+
+@pytest.mark.parametrize("zeros", [2, 12])
+def test_zeros_under_a_stated_share_lie_below_a_limit_of_detection(zeros):
+    t = np.linspace(0, 50, 26)
+    b = 12 * np.exp(-t / 7) * np.random.default_rng(0).normal(1, 0.05, (6, 26))
+    b[:, -zeros:] = 0
+    result = pdedsl.fit(DECAY, {"b": b, "t": t}, std="5%")
+    assert all(signal.status == "ok" and "clipped at 0" in signal.noise for signal in result.signals)
+    assert result.values("b0") == pytest.approx(12, rel=0.08)
+
+
+def test_a_plateau_between_two_last_digits_is_found():
+    random, t = np.random.default_rng(0), np.linspace(0, 100, 401)
+    rest = random.uniform(0.25, 0.75, 4)
+    T = np.round(2 * random.normal(rest[:, None] + 12 * np.exp(-t / 7), 0.02)) / 2
+    result = pdedsl.fit(RELAXING, {"T": T, "t": t})
+    assert all(signal.status == "ok" and "rounded to 0.5" in signal.noise for signal in result.signals)
+    off, widths = errors(result, "Ta", rest)
+    assert abs(off).max() < 1.6 and widths.max() < 0.06
+    assert pdedsl.fit(DECAY, {"b": T[0], "t": t}).signals[0].status == "misfit"
+
+
+def test_the_roots_of_counts_do_not_pull_a_background_down():
+    t = np.linspace(0, 50, 201)
+    counts = 1.0 * np.random.default_rng(0).poisson(10 + 60 * np.exp(-t / 7), (6, 201))
+    result = pdedsl.fit(RELAXING, {"T": counts, "sd": np.sqrt(counts), "t": t}, std="sd")
+    assert {signal.status for signal in result.signals} == {"ok"}
+    assert result.values("Ta").mean() == pytest.approx(10, abs=0.35)
+
+
+def test_duplicates_that_agree_by_chance_do_not_decide_the_fit():
+    t = np.linspace(0, 40, 15)
+    T = np.random.default_rng(0).normal(0.3 + 12 * np.exp(-t / 7), 0.2, (2, 20, 15))
+    result = pdedsl.fit(RELAXING, {"T": T.mean(axis=0), "sd": T.std(axis=0, ddof=1), "t": t}, std="sd")
+    off, widths = errors(result, "Ta", 0.3)
+    assert np.mean(abs(off) < 1) >= 0.9 and np.median(widths) < 0.2

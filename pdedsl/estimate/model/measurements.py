@@ -263,6 +263,11 @@ class Measurements:
         found = self.is_tied & (self.values != 0) & (not self.is_clean)
         return found & (found.mean(axis=2, keepdims=True) <= 0.5)
 
+    @property
+    def is_undetected(self) -> np.ndarray:
+        """Readings of 0 whose deviation is stated as a share, which would give them all the weight."""
+        return np.array([name in self.data.shares for name in self.channels])[:, None] & (self._raw == 0)
+
     @cached_property
     def is_read(self) -> np.ndarray:
         """Which of the lattice's values were read, and are no gross spike nor clipped. All, if the data lie on none."""

@@ -26,7 +26,7 @@ _SHORTER = (5.0, 3.0)
 _FAINT = 0.1
 _FEWEST_LEFT = 10
 # The chance that noise is taken for an error of the equation.
-_CRYING_WOLF = 1e-3
+CRYING_WOLF = 1e-3
 
 
 @dataclass(frozen=True)
@@ -171,7 +171,7 @@ def _is_beyond_doubt(solved: Solved, errors: list[str]) -> bool:
     """A weaker hint of an error keeps the plain weights too, but widens the intervals only as noise does."""
     parameters = sum(len(solved.model.spectrum[kind]) for kind in errors)
     gain = fit_kinds(solved, solved.model.kinds - set(errors)).deviance - solved.deviance
-    return bool(gain > special.chdtri(parameters, 2 * _CRYING_WOLF))
+    return bool(gain > special.chdtri(parameters, 2 * CRYING_WOLF))
 
 
 def _trend_of_gains(solved: Solved) -> float:
@@ -181,7 +181,7 @@ def _trend_of_gains(solved: Solved) -> float:
     correlation = gains[1:] @ gains[:-1] / (gains @ gains)
     return (
         float(correlation)
-        if (correlation + 1 / len(gains)) * math.sqrt(len(gains)) > -special.ndtri(_CRYING_WOLF)
+        if (correlation + 1 / len(gains)) * math.sqrt(len(gains)) > -special.ndtri(CRYING_WOLF)
         else 0.0
     )
 

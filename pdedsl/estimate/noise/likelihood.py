@@ -49,6 +49,12 @@ class Channel:
         return marginals.resolution_of(self.values)
 
     @cached_property
+    def lowest_step(self) -> float:
+        """What is under a limit of detection may be written as any lower number, and lie anywhere up to the next."""
+        others = self.values[~self.is_at(-1)]
+        return float(others.min() - self.values.min()) if len(others) else self.resolution
+
+    @cached_property
     def is_rounded(self) -> bool:
         return marginals.are_rounded(self.values, self.resolution)
 
@@ -173,7 +179,8 @@ class Solved:
 
     def _beyond(self, model: NoiseModel) -> np.ndarray:
         """For clipped readings: by how many deviations the fit lies past the limit."""
-        return (self.channel.resolution / 2 - self.way * model.residuals) / self.deviations(model)
+        margin = np.where(self.way < 0, self.channel.lowest_step, self.channel.resolution) - self.channel.resolution / 2
+        return (margin - self.way * model.residuals) / self.deviations(model)
 
     def _completed(self, model: NoiseModel) -> np.ndarray:
         """The residuals, with those draws."""
@@ -209,6 +216,9 @@ class Solved:
         else:
             each = normal(model.residuals, deviations)
         total = each[is_plain].sum() - 2 * special.log_ndtr(self._beyond(model)[at]).sum()
+        if "counts" not in model.kinds and channel.values.min() == 0:
+            # However small its deviation, no 0 is more than certain.
+            total -= normal(np.zeros(1), deviations[is_plain & (channel.values == 0)]).clip(max=0).sum()
         total -= channel.is_levelled.sum() * math.log(model.variance)
         if model.is_outlier.any():
             distances = abs(model.residuals[model.is_outlier]) / channel.resolution + 1

@@ -85,6 +85,16 @@ def _score(solved: Solved) -> float:
     return float(np.nan_to_num(score, nan=np.inf))
 
 
+def _has_false_zeros(solved: Solved) -> bool:
+    """Whether the lowest readings are exactly 0 where the fit is clearly not. One is enough to suggest a limit."""
+    channel, is_zero = solved.channel, solved.channel.values == 0
+    if channel.values.min() != 0 or np.count_nonzero(~is_zero) <= ENOUGH:
+        return False
+    typical = np.median(abs(channel.residuals * channel.weight / solved.scale)[~is_zero]) / 0.6745
+    errors = (channel.residuals * channel.weight / solved.scale)[is_zero]
+    return bool(errors.min() < special.ndtri(FALSE_ALARM) * max(typical, channel.floor))
+
+
 def _candidates(solved: Solved) -> list[str]:
     channel, kinds, arrangement = solved.channel, solved.model.kinds, solved.channel.arrangement
     counts, fitted = np.array([np.count_nonzero(solved.innovations)]), np.array([solved.fitted])
@@ -103,6 +113,8 @@ def _candidates(solved: Solved) -> list[str]:
     for kind, way in CLIPPING.items():
         if FEWEST_CLIPPED <= np.count_nonzero(channel.is_at(way)) < len(channel.values) - ENOUGH:
             wanted.add(kind)
+    if _has_false_zeros(solved):
+        wanted.add("floor")
     if "smooth" in kinds:
         spectrum = solved.model.spectrum
         if channel.spectra.total(spectrum, ["smooth"]).sum() > _DOMINANT * channel.spectra.total(spectrum).sum():

@@ -37,7 +37,7 @@ class Posterior:
         self.prior = Prior.of(experiment.heads, len(experiment), population, forward.latents.blocks)
         self.weight, self.target, self.stated = forward.latents.weight(), experiment.values, experiment.stated
         # Gross spikes, and readings that may be clipped, stay out until the noise is known.
-        self.weight *= ~(experiment.is_spike | experiment.is_doubted)
+        self.weight *= ~(experiment.is_spike | experiment.is_doubted | experiment.is_undetected)
         self.variance = np.maximum(experiment.noise, SOLVER_LEVEL * experiment.spread) ** 2
         self.counts = self._counts(self.weight)
         self.least_variance, self.solver_error, self.equation_error = np.zeros((3, *self.counts.shape))

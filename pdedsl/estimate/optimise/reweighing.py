@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from pdedsl import progress
 from pdedsl.estimate.model.arrangement import Arrangement
+from pdedsl.estimate.model.experiment import Experiment
 from pdedsl.estimate.model.measurements import CLEAN, SOLVER_LEVEL
 from pdedsl.estimate.noise.findings import Noise, findings
 from pdedsl.estimate.noise.likelihood import FEW_SAMPLES, Channel
+from pdedsl.estimate.noise.rounding import rounded_noise
 from pdedsl.estimate.noise.screening import chances, neighbour_correlation
 from pdedsl.estimate.noise.selection import FALSE_ALARM, select
+from pdedsl.estimate.noise.stated import at_the_fit, pooled
 from pdedsl.estimate.normal import eliminate
 from pdedsl.estimate.optimise.gauss_newton import Optimum
 from pdedsl.estimate.optimise.posterior import Posterior
@@ -28,6 +33,11 @@ def reweigh(
     """
     experiment, unknowns = posterior.experiment, optimum.unknowns[rows]
     values, predicted = experiment.values[rows], posterior.predictions(unknowns, rows)
+    is_uneven, has_moved = np.zeros((2, *weight.shape[:2]), bool)
+    for k, channel in np.argwhere(_has_own_deviations(experiment, rows)).tolist():
+        moved = at_the_fit(weight[k, channel], values[k, channel], predicted[k, channel])
+        has_moved[k, channel] = (moved != weight[k, channel]).any()
+        is_uneven[k, channel], weight[k, channel] = not has_moved[k, channel], moved
     # Maps take up part of the noise. What a draw from their posterior leaves is like the whole of it.
     unseen = np.array([posterior.unseen[row] for row in rows.tolist()]) if posterior.unseen else 0.0
     residuals = screened = posterior.levelled(values - predicted - unseen, rows)
@@ -61,6 +71,9 @@ def reweigh(
             own, present = (some, channel), weight[some, channel] > 0
             found = chances(experiment.arrangement, weighted[own], predicted[own] * present, counts[own], fitted[own])
             is_suspect[own] = (np.min(list(found.values()), axis=0) < alarm) | (counts[own] <= FEW_SAMPLES)
+            if is_uneven[own].any():
+                by_weight = chances(experiment.arrangement, weighted[own], weight[own], counts[own], fitted[own])
+                is_suspect[own] |= is_uneven[own] & (by_weight["level"] < alarm)
             # Among the samples of other runs or quantities, a channel's own are no neighbours.
             is_suspect[own] |= bool(experiment.parts) & (counts[own] < weight.shape[2])
             is_suspect[own] |= experiment.is_tied[rows[some], channel].any(axis=1)
@@ -73,16 +86,33 @@ def reweigh(
         progress.stage("choosing the noise model")
         key, floor = (int(rows[k]), channel), floors[k, channel]
         if noise := _noise_of(
-            posterior, optimum, key, weight[k, channel], residuals[k, channel], floor, [a[k] for a in from_others]
+            posterior,
+            optimum,
+            key,
+            weight[k, channel],
+            residuals[k, channel],
+            floor,
+            [a[k] for a in from_others],
+            is_uneven[k, channel],
         ):
             noises[key] = noise
     is_changed = np.isin(rows, [row for row, _ in (*noises, *posterior.noises)])
-    is_changed |= (abs(weight - posterior.weight[rows]) > weight / (100 if experiment.data.shares else 2)).any(
-        axis=(1, 2)
-    )
+    tolerance = np.where(has_moved | bool(experiment.data.shares), 0.01, 0.5)[..., None]
+    is_changed |= (abs(weight - posterior.weight[rows]) > tolerance * weight).any(axis=(1, 2))
     if is_changed.any():
         posterior.reweigh(rows[is_changed], weight[is_changed], noises)
     return is_changed, pattern
+
+
+def _has_own_deviations(experiment: Experiment, rows: np.ndarray) -> np.ndarray:
+    """(row, channel): whether they are stated sample by sample, and differ."""
+    is_stated = np.isfinite(experiment.stated[rows]) & [
+        name not in experiment.data.shares for name in experiment.channels
+    ]
+    if not is_stated.any():
+        return is_stated
+    weight = experiment.weight[rows]
+    return is_stated & ((weight > 0) & (weight < weight.max(axis=2, keepdims=True))).any(axis=2)
 
 
 def _from_others(posterior: Posterior, optimum: Optimum, rows: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -106,6 +136,7 @@ def _noise_of(
     residuals: np.ndarray,
     floor: float,
     from_others: list[np.ndarray],
+    is_uneven: bool,
 ) -> Noise | None:
     """None if it is white."""
     experiment, (row, channel), samples = posterior.experiment, key, np.flatnonzero(weight)
@@ -131,9 +162,16 @@ def _noise_of(
         (experiment.sensor_offsets, channel in experiment.floating),
         bool(np.isfinite(experiment.stated[key])),
     )
-    before = posterior.noises.get(key)
+    if rounded := rounded_noise(linear, samples):
+        return rounded
+    before, constants, doubt = posterior.noises.get(key), list(experiment.heads.constants.values()), None
+    if is_uneven:
+        linear, doubt = pooled(linear, constants)
     solved = select(linear, before.model if before and np.array_equal(before.samples, samples) else None)
-    if not solved.model.kinds and not linear.is_short:
+    if not (solved.model.kinds or linear.is_short or is_uneven):
         return None
-    noise = findings(solved, samples, list(experiment.heads.constants.values()), bool(posterior.prior.functions))
-    return noise if solved.model.kinds or noise.excess is not None else None
+    noise = findings(solved, samples, constants, bool(posterior.prior.functions))
+    if solved.model.kinds:
+        return noise
+    noise = replace(noise, excess=doubt) if is_uneven else noise
+    return noise if noise.excess is not None or (linear.weight != weight[samples]).any() else None

@@ -25,7 +25,10 @@ def noise_in_words(fit: Fit) -> Callable[[int], str]:
         plain = "under the solver's error" if is_solvers[row, channel] else f"white, {deviations[row, channel]:.2g}"
         if (share := shares.get(channels[channel])) and not is_solvers[row, channel]:
             plain = f"proportional, {100 * share * deviations[row, channel] / stated[row, channel]:.2g}%"
-        return chosen.get((row, channel), plain)
+        words = chosen.get((row, channel), plain)
+        if share and words.startswith("white"):
+            return "; ".join([plain, *words.split("; ")[1:]])
+        return words
 
     def of_row(row: int) -> str:
         if has_none[row]:

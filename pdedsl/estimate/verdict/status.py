@@ -168,14 +168,10 @@ def _hold_other_answers(fit: Fit, rows: np.ndarray, verdict: Verdict) -> None:
     moves = others[:, None, : len(heads)].swapaxes(1, 2) * np.ones(2)
     ends, is_outward = verdict.intervals[rows], moves * [-1, 1] > 0
     # A value that keeps its sign comes down by a factor.
-    shrinks = (
-        is_outward
-        & (heads.is_scale | heads.is_divisor)[:, None]
-        & (moves * fit.optimum.unknowns[rows, : len(heads), None] < 0)
-    )
-    with np.errstate(all="ignore"):
-        factors = np.exp(moves / fit.optimum.unknowns[rows, : len(heads), None])
-    verdict.intervals[rows] = np.where(shrinks, ends * factors, ends + moves * is_outward)
+    values = fit.optimum.unknowns[rows, : len(heads), None]
+    shrinks = is_outward & (heads.is_scale | heads.is_divisor)[:, None] & (moves * values < 0)
+    factors = np.exp(np.divide(moves, values, out=np.zeros(moves.shape), where=shrinks)).clip(np.finfo(float).tiny)
+    verdict.intervals[rows] = ends * factors + moves * (is_outward & ~shrinks)
 
 
 def _say_noise(fit: Fit, row: int, verdict: Verdict) -> None:
