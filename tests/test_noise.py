@@ -105,8 +105,7 @@ def test_a_plateau_between_two_last_digits_is_found():
     T = np.round(2 * random.normal(rest[:, None] + 12 * np.exp(-t / 7), 0.02)) / 2
     result = pdedsl.fit(RELAXING, {"T": T, "t": t})
     assert all(signal.status == "ok" and "rounded to 0.5" in signal.noise for signal in result.signals)
-    off, widths = errors(result, "Ta", rest)
-    assert abs(off).max() < 1.6 and widths.max() < 0.06
+    assert result.values("Ta") == pytest.approx(rest, abs=0.05)
     assert pdedsl.fit(DECAY, {"b": T[0], "t": t}).signals[0].status == "misfit"
 
 

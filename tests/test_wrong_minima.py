@@ -64,3 +64,21 @@ def test_a_flux_is_anchored_and_a_speed_is_left_open():
     np.testing.assert_allclose(q.value, (q.at[0] ** 2 - q.at[0][0] ** 2) / 2, atol=0.03)
     (speed,) = pdedsl.fit(TRAFFIC.format("u*V(u)"), front()).signals
     assert speed.status == "unidentifiable" and "multiple of 1/u" in speed.notes[-1]
+
+
+def test_an_offset_does_not_hide_a_ring_down():
+    random, t = np.random.default_rng(6), np.linspace(0, 2, 2001)
+    f = random.uniform(20, 90)
+    V = random.normal(0.4 + np.exp(-2 * t) * np.cos(2 * np.pi * f * t + 1), 0.02)
+    result = pdedsl.fit("lumped y\ny_tt = -(2*pi*f)^2*y - 2*b*y_t\nV = y + off", {"V": V, "t": t})
+    assert result.signals[0].status == "ok" and result.values("f")[0] == pytest.approx(f, abs=0.01)
+
+
+def test_another_instruments_gain_does_not_make_a_signal_unidentifiable():
+    family = "lumped b\nb_t = -k*b\nb = 1 at t = 0\nM = mass*b\nV = gain*b + off\nshared k\nunknown mass, gain, off"
+    t = np.linspace(0, 10, 40)
+    files = [{"M": noisy(3 * np.exp(-0.3 * t), 0.01), "t": t}, {"V": noisy(5 * np.exp(-0.3 * t) - 1, 0.01), "t": t}]
+    result = pdedsl.fit(family, files)
+    assert [signal.status for signal in result.signals] == ["ok", "ok"]
+    assert result.values("gain") == pytest.approx([np.nan, 5], abs=0.05, nan_ok=True)
+    assert pdedsl.fit(family.replace("gain*b", "gain*mass*b"), files).signals[1].status == "unidentifiable"

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import sympy as sp
 
 from pdedsl.language.calculus import TIME, Jet, plain, pointwise, total_derivative
-from pdedsl.language.family import Quantity
+from pdedsl.language.family import Family, Quantity
 from pdedsl.language.names import AREA_POWERS, Scope
 from pdedsl.language.printing import formula as spelled
 from pdedsl.language.source import Span
@@ -71,6 +71,16 @@ class Readings:
             own = self._jet(replace(reading, name=f"({reading.name})_t ", formula=inner)) if inner != 0 else None
             changes[jet] = own.derived(*(axis for axis in jet.along if axis != "t")) if own else sp.S.Zero
         return rate.xreplace(changes)
+
+
+def names_behind(family: Family, measured: Collection[str]) -> set[str]:
+    """Those that the solution of the equations depends on, or else these measured definitions do."""
+    formulas = [entry.rate for entry in family.fields] + [condition.residual for condition in family.conditions]
+    formulas += [start.value for start in family.starts if start.value is not None]
+    own = [entry for entry in family.quantities if entry.name in measured]
+    own += needed_by([*formulas, *(entry.formula for entry in own)], family.quantities)
+    formulas += [formula for entry in own for formula in (entry.formula, *(place for _, place in entry.places))]
+    return {symbol.name for formula in formulas for symbol in formula.free_symbols}
 
 
 def needed_by(formulas: Iterable[sp.Expr], quantities: Sequence[Quantity]) -> tuple[Quantity, ...]:

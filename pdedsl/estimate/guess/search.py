@@ -14,11 +14,13 @@ from pdedsl.estimate.model.experiment import Experiment
 from pdedsl.estimate.model.heads import Heads
 from pdedsl.estimate.model.runs import latents_of
 from pdedsl.estimate.noise.screening import neighbour_correlation
-from pdedsl.estimate.normal import diagonal
+from pdedsl.estimate.normal import Sharing, diagonal
 from pdedsl.estimate.optimise.gauss_newton import Optimum, minimise, minimise_from_afar
 from pdedsl.estimate.optimise.posterior import Posterior
 from pdedsl.estimate.optimise.priors import VAGUE, Population
 from pdedsl.estimate.optimise.refinement import forward_model
+from pdedsl.language.calculus import plain
+from pdedsl.language.readings import names_behind
 
 # What may pass for noise, as shares of the data's spread: from the rough grid's error up.
 _NOISE = (3e-3, 0.05)
@@ -74,7 +76,7 @@ def search(experiment: Experiment, population: Population | None, hints: np.ndar
     if any(unknown.guess is not None for unknown in heads.unknowns):
         searcher.descend([(group, searcher.first[rows]) for group, rows in enumerate(searcher.groups)], heads)
     # People mostly write constants so that they are positive, and a descent that changes a sign often strays.
-    positive, pending = _as_positive(heads), list(range(len(searcher.groups)))
+    positive, pending = _as_positive(heads, searcher.offsets), list(range(len(searcher.groups)))
     count = min(64 * 2 ** min(len(heads.unknowns) - 1, 3) * (4 if thorough else 1), 1024)
     if not thorough and hints is None:
         trials = spread_of_values(positive, count, _DECADES)[:_FEW_TRIALS]
@@ -117,9 +119,23 @@ def spread_of_values(heads: Heads, count: int, decades: float) -> np.ndarray:
     return np.vstack([heads.typical, values[1:].clip(heads.lower, heads.upper)])
 
 
-def _as_positive(heads: Heads) -> Heads:
-    unknowns = (replace(u, lower=0.0) if u.lower < 0 < u.upper and not u.arguments else u for u in heads.unknowns)
-    return replace(heads, unknowns=tuple(unknowns))
+def _as_positive(heads: Heads, offsets: set[str]) -> Heads:
+    signed = {u.name for u in heads.unknowns if u.lower < 0 < u.upper and not u.arguments} - offsets
+    return replace(heads, unknowns=tuple(replace(u, lower=0.0) if u.name in signed else u for u in heads.unknowns))
+
+
+def _of_instruments(experiment: Experiment) -> tuple[list[int], set[str]]:
+    """The places of the constants that only scale or shift what is measured, and the names of those that shift it."""
+    family, constants = experiment.family, experiment.heads.constants
+    formulas = [entry.formula for entry in family.quantities if entry.name in experiment.data.values]
+    solved = names_behind(family, ())
+    places, offsets = [], set()
+    for name in (name for name in constants if name not in solved):
+        slopes = [formula.diff(plain(name)) for formula in formulas if formula.has(plain(name))]
+        if slopes and not any(slope.has(plain(name)) for slope in slopes):
+            places.append(constants[name])
+            offsets |= {name} if all(slope.is_number for slope in slopes) else set()
+    return places, offsets
 
 
 class _Searcher:
@@ -130,6 +146,10 @@ class _Searcher:
         self.posterior = posterior = Posterior(forward_model(latents), population)
         self.first = latents.around(np.tile(self.heads.typical, (len(experiment), 1)))
         self.groups = posterior.signals.reshape(-1, posterior.prior.sharing.members)
+        self.linear, self.offsets = _of_instruments(experiment)
+        if self.linear:
+            # With those go the starts that are one number, which are mostly amplitudes.
+            self.linear += sorted({part.start for part, b in latents.blocks if len(b) == 1 and not b.is_held})
         self.found: list[list[_Descent]] = [[] for _ in self.groups]
         posterior.variance = (np.clip(experiment.noise / experiment.spread, *_NOISE) * experiment.spread) ** 2
         posterior.forward.use_rough_grid(self.first, posterior.signals)
@@ -144,7 +164,7 @@ class _Searcher:
 
     def try_values(self, groups: list[int], trials: np.ndarray, within: Heads, waves: list[list[int]]) -> list[int]:
         """Descends from the trials of each wave's ranks, and gives the groups that are still not settled."""
-        ranked = {group: self.ranked(group, trials) for group in groups}
+        ranked = {group: self.ranked(group, trials, within) for group in groups}
         for ranks in waves:
             self.descend([(group, ranked[group][rank]) for group in groups for rank in ranks], within)
             self.cross_zero(groups, within)
@@ -165,22 +185,40 @@ class _Searcher:
             if early.posterior.counts.sum(axis=1).min() < 2 * len(within):
                 continue
             if starts is None:
-                ranked = {group: early.ranked(group, trials) for group in groups}
+                ranked = {group: early.ranked(group, trials, within) for group in groups}
                 starts = [(group, ranked[group][rank]) for group in groups for rank in _FIRST_RANKS + _LATER_RANKS]
             early.descend(starts, within)
             starts = [(group, descent.unknowns) for group in groups for descent in early.found[group]]
         self.descend(starts or [], within)
 
-    def ranked(self, group: int, trials: np.ndarray) -> np.ndarray:
+    def ranked(self, group: int, trials: np.ndarray, within: Heads) -> np.ndarray:
         """(trial, member, unknown), best first."""
         starts = np.tile(self.first[self.groups[group]], (len(trials), 1, 1))
         starts[:, :, : len(self.heads)] = trials[:, None]
         misfits = []
         for some in np.array_split(starts, max(1, len(trials) // 32)):
             rows = np.tile(self.groups[group], len(some))
+            if self.linear:
+                some[:] = self._calibrated(some.reshape(len(rows), -1), rows, within).reshape(some.shape)
             misfits.append(self._misfits(self.posterior.squares(some.reshape(len(rows), -1), rows), rows))
         # Where the data cannot tell, the natural sizes come first.
         return starts[np.concatenate(misfits).round(3).argsort(kind="stable")]
+
+    @np.errstate(all="ignore")
+    def _calibrated(self, unknowns: np.ndarray, rows: np.ndarray, within: Heads) -> np.ndarray:
+        """With the gains and offsets that suit each trial best. Left to chance, they would decide which ranks first."""
+        posterior, places, signals = self.posterior, self.linear, self.posterior.signals[rows]
+        sizes, base = posterior.forward.sizes(unknowns, signals), posterior.forward.predict(unknowns, signals)
+        moves = np.eye(unknowns.shape[1])[places, None] * sizes
+        slopes = np.stack([posterior.forward.predict(unknowns + move, signals) - base for move in moves], axis=2)
+        normal = posterior.equations(posterior.target[rows] - base, slopes, rows)
+        matrix, gradient = map(np.nan_to_num, normal.weighed(posterior.variance[rows]))
+        # A trial that barely moves must not get a boundless gain.
+        diagonal(matrix)[:] += 1 / VAGUE**2
+        shared, moved = posterior.prior.sharing.shared[places], unknowns.copy()
+        sharing = Sharing(shared, self.groups.shape[1] if shared.any() else 1)
+        moved[:, places] += sizes[:, places] * sharing.step(matrix, gradient)
+        return within.clipped(np.where(np.isfinite(moved), moved, unknowns))
 
     def descend(self, starts: list[tuple[int, np.ndarray]], within: Heads, held: np.ndarray | None = None) -> None:
         """The unknowns that are `held` stay for the first few steps."""

@@ -5,9 +5,11 @@ from __future__ import annotations
 import numpy as np
 import sympy as sp
 
+from pdedsl.estimate.model.experiment import Experiment
 from pdedsl.estimate.model.heads import Heads
 from pdedsl.estimate.normal import diagonal, invert, outer, times
 from pdedsl.language.printing import formula
+from pdedsl.language.readings import names_behind
 
 # An error this many times a value's magnitude leaves nothing to report.
 _OPEN = 10.0
@@ -78,6 +80,17 @@ def open_functions(heads: Heads) -> dict[str, str]:
             part = f"any multiple of {formula(argument**power)}" if power.is_number and power != 0 else part
             notes[name] = f"adding {part} to {name} changes nothing; write the whole flux as one unbounded function"
     return notes
+
+
+def of_other_instruments(experiment: Experiment) -> np.ndarray:
+    """(signal, output): a signal's own constants that only quantities which it does not hold depend on."""
+    heads, family = experiment.heads, experiment.family
+    found = np.zeros((len(experiment), len(heads)), bool)
+    for run in experiment.runs:
+        held = [name for name, values in run.alone.data.values.items() if not np.isnan(values).all()]
+        idle = names_behind(family, list(experiment.data.values)) - names_behind(family, held)
+        found[np.ix_(run.rows, [place for name, place in heads.constants.items() if name in idle])] = True
+    return found & ~heads.shared
 
 
 def anchor_notes(heads: Heads) -> list[str]:

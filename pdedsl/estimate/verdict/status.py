@@ -16,6 +16,7 @@ from pdedsl.estimate.verdict.combinations import combination_note
 from pdedsl.estimate.verdict.identifiability import (
     anchor_notes,
     flat_outputs,
+    of_other_instruments,
     open_functions,
     scaled_together,
     traded_off,
@@ -107,6 +108,8 @@ def judge(fit: Fit, rows: np.ndarray | None = None) -> Verdict:
     )
     is_plain &= ~(strains > _PULL**2).any(axis=1)
     is_plain &= ~(exceeds | is_coarse | is_sparse | bool(left_open) | experiment.sensor_offsets)
+    is_idle = is_open & of_other_instruments(experiment)[rows]
+    is_open &= ~is_idle
     for k, row in enumerate(rows.tolist()):
         verdict.status[row], verdict.notes[row], verdict.undetermined[row] = "ok", anchored.copy(), set()
         if is_plain[k] and row not in has_noise:
@@ -145,6 +148,10 @@ def judge(fit: Fit, rows: np.ndarray | None = None) -> Verdict:
             notes += words.open_end_notes(
                 heads, verdict.intervals[row].clip(heads.lower[:, None], heads.upper[:, None])
             )
+        if is_idle[k].any():
+            idle = [name for name, place in heads.constants.items() if is_idle[k, place]]
+            verdict.undetermined[row] |= set(idle)
+            notes.append(f"nothing that this signal measures depends on {', '.join(idle)}")
         if left_open:
             verdict.status[row] = (
                 "unidentifiable" if verdict.status[row] in ("ok", "approximate") else verdict.status[row]
