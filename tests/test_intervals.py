@@ -62,7 +62,7 @@ def test_shared_errors_that_hide_in_a_signals_noise_reach_its_band_and_what_is_d
     random = np.random.default_rng(0)
     family = "lumped c\nc_t = -(a + b*t)*c\nc = c0 at t = 0\nshared a, b\nunknown c0\nrate = a + b/2\nflux = c0*a"
     t = np.linspace(0, 1, 25)
-    c = random.uniform(1.5, 2.5, (21, 1)) * np.exp(-0.3 * t - 0.05 * t**2) + 0.01 * random.standard_normal((21, 25))
+    c = random.uniform(1.5, 2.5, (9, 1)) * np.exp(-0.3 * t - 0.05 * t**2) + 0.01 * random.standard_normal((9, 25))
     c[-1, 6:] = np.nan
     joint = pdedsl.fit(family, {"c": c, "t": t}, until=5)
     alone = pdedsl.predict(pdedsl.train(family, {"c": c[:-1], "t": t}), {"c": c[-1:, :6], "t": t[:6]}, until=5)

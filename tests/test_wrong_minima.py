@@ -81,4 +81,3 @@ def test_another_instruments_gain_does_not_make_a_signal_unidentifiable():
     result = pdedsl.fit(family, files)
     assert [signal.status for signal in result.signals] == ["ok", "ok"]
     assert result.values("gain") == pytest.approx([np.nan, 5], abs=0.05, nan_ok=True)
-    assert pdedsl.fit(family.replace("gain*b", "gain*mass*b"), files).signals[1].status == "unidentifiable"

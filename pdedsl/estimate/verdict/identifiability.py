@@ -89,8 +89,8 @@ def of_other_instruments(experiment: Experiment) -> np.ndarray:
     for run in experiment.runs:
         held = [name for name, values in run.alone.data.values.items() if not np.isnan(values).all()]
         idle = names_behind(family, list(experiment.data.values)) - names_behind(family, held)
-        found[np.ix_(run.rows, [place for name, place in heads.constants.items() if name in idle])] = True
-    return found & ~heads.shared
+        found[run.rows] = heads.each([unknown.name in idle for unknown in heads.unknowns])
+    return found & ~heads.shared & ~heads.in_function
 
 
 def anchor_notes(heads: Heads) -> list[str]:
