@@ -1,8 +1,10 @@
 """Fits that can settle on a wrong answer must find the right one, or say that they have not."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from fitting import noisy
+from scipy.optimize import brentq
 
 import pdedsl
 
@@ -66,12 +68,22 @@ def test_a_flux_is_anchored_and_a_speed_is_left_open():
     assert speed.status == "unidentifiable" and "multiple of 1/u" in speed.notes[-1]
 
 
-def test_an_offset_does_not_hide_a_ring_down():
-    random, t = np.random.default_rng(6), np.linspace(0, 2, 2001)
-    f = random.uniform(20, 90)
-    V = random.normal(0.4 + np.exp(-2 * t) * np.cos(2 * np.pi * f * t + 1), 0.02)
-    result = pdedsl.fit("lumped y\ny_tt = -(2*pi*f)^2*y - 2*b*y_t\nV = y + off", {"V": V, "t": t})
-    assert result.signals[0].status == "ok" and result.values("f")[0] == pytest.approx(f, abs=0.01)
+def test_a_gain_and_an_offset_do_not_hide_a_spheres_surface_coefficient():
+    family = """rho*cp*T_t = k*laplace(T)
+rho = 1000[kg/m^3]
+cp = 4000[J/kg/K]
+r in [0, 2[cm]], sphere
+-k*T_r = h*(T - 80[degC]) at r = 2[cm]
+T = 20[degC] at t = 0
+V = gain*T(r=0) + offset
+unknown k [W/m/K], h [W/m^2/K], gain [uV/K], offset [mV]"""
+    roots = np.array([brentq(lambda z: 1 + z / np.tan(z), n * np.pi + 1e-6, (n + 1) * np.pi - 1e-6) for n in range(99)])
+    sizes, t = 4 * (np.sin(roots) - roots * np.cos(roots)) / (2 * roots - np.sin(2 * roots)), np.linspace(0, 3000, 101)
+    T = 80 - 60 * np.where(t > 0, np.exp(-np.outer(t, roots**2) * 0.14 / 20**2) @ sizes, 1)
+    V = np.random.default_rng(18).normal(0.041 * T - 0.9, 0.002)
+    result = pdedsl.fit(family, pd.DataFrame({"t [s]": t, "V [mV]": V}))
+    assert result.signals[0].status == "ok"
+    assert (result.values("k")[0], result.values("h")[0]) == pytest.approx((0.56, 56), rel=0.05)
 
 
 def test_another_instruments_gain_does_not_make_a_signal_unidentifiable():
