@@ -118,7 +118,7 @@ def test_the_roots_of_counts_do_not_pull_a_background_down():
 
 def test_duplicates_that_agree_by_chance_do_not_decide_the_fit():
     t = np.linspace(0, 40, 15)
-    T = np.random.default_rng(0).normal(0.3 + 12 * np.exp(-t / 7), 0.2, (2, 20, 15))
+    T = np.random.default_rng(0).normal(0.3 + 12 * np.exp(-t / 7), 0.2, (2, 12, 15))
     result = pdedsl.fit(RELAXING, {"T": T.mean(axis=0), "sd": T.std(axis=0, ddof=1), "t": t}, std="sd")
     off, widths = errors(result, "Ta", 0.3)
     assert np.mean(abs(off) < 1) >= 0.9 and np.median(widths) < 0.2

@@ -7,6 +7,7 @@ from fitting import noisy
 from scipy.optimize import brentq
 
 import pdedsl
+from pdedsl.estimate.guess.search import _Searcher
 
 STRING = "u_tt = c^2*u_xx - g*u_t\nx in [0, 1]\nu = 0 on boundary\n"
 FIN = "T_xx = m^2*(T - 20)\nx in [0, 0.1]\nT = base at x = 0\nT_x = {} at x = 0.1"
@@ -84,6 +85,10 @@ unknown k [W/m/K], h [W/m^2/K], gain [uV/K], offset [mV]"""
     result = pdedsl.fit(family, pd.DataFrame({"t [s]": t, "V [mV]": V}))
     assert result.signals[0].status == "ok"
     assert (result.values("k")[0], result.values("h")[0]) == pytest.approx((0.56, 56), rel=0.05)
+    # The right shape ranks before the plateau's best fit, whatever gain and offset it was drawn with.
+    experiment, trials = result.fits.experiment, np.array([[0.3, 800, 38.2, -0.75], [0.56, 56, 1, 5]])
+    first = _Searcher(experiment, None).ranked(0, trials, experiment.heads)[0, 0]
+    assert first == pytest.approx([0.56, 56, 41, -0.9], rel=0.05)
 
 
 def test_another_instruments_gain_does_not_make_a_signal_unidentifiable():
