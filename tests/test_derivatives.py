@@ -112,10 +112,21 @@ def test_the_torch_function_has_the_gradient_of_a_closed_form():
     assert list(map(float, gradients[0])) == pytest.approx(list(map(float, gradients[1])), rel=1e-3)
 
 
+def test_a_signal_is_solved_the_same_whatever_was_solved_before_it_or_beside_it():
+    solve, start = pdedsl.solver(ROD), torch.tensor([[400.0], [0.5], [0.1]]).expand(3, 8).double()
+    given = {"D": 0.05, "f": lambda u: torch.sin(u)}
+    solve({"u": start[:1]}, [0, 1], given)
+    for rows in (slice(1, 2), slice(None)):
+        found = solve({"u": start[rows]}, [0, 1], given)["u"][:, 1, 0]
+        assert torch.tan(found / 2).tolist() == pytest.approx((np.e * torch.tan(start[rows, 0] / 2)).tolist(), rel=2e-3)
+
+
 @pytest.mark.parametrize(
     ("family", "start", "times", "coefficients", "cause"),
     [
         (ROD, {"v": torch.ones(1, 8)}, [0, 1], {}, "the start lacks u"),
+        (ROD, torch.ones(1, 8), [0, 1], {}, "must name its fields"),
+        (ROD, {"u": torch.ones(0, 8)}, [0, 1], {}, "the start is empty"),
         (ROD, {"u": torch.ones(8)}, [0, 1], {}, r"real numbers \(signal, x\)"),
         (ROD, {"u": torch.ones(1, 8)}, [1, 0], {}, "at least two, and rise"),
         (ROD, {"u": torch.ones(1, 8)}, [0, 1], {"D": 1}, r"lack f\(u\)"),

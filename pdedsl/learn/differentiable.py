@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -13,7 +13,7 @@ import torch
 from pdedsl.data.observations import mesh_points
 from pdedsl.errors import InputError
 from pdedsl.language import limits
-from pdedsl.language.family import NO_AXIS, Bounds, Family
+from pdedsl.language.family import NO_AXIS, Family
 from pdedsl.language.printing import call
 from pdedsl.lowering.switches import with_ramps
 from pdedsl.lowering.system import lower
@@ -32,6 +32,8 @@ Coefficient = float | torch.Tensor | Callable[..., torch.Tensor]
 _INTERVALS = {1: 256, 2: 32, 3: 12, 4: 8}
 # The share of its known range by which a field may leave it, and how often that range is widened.
 _OVERSHOOT, _WIDENINGS = 0.01, 6
+# Signals share the places at which a function is called if each covers this share of their range.
+_LEAST_SHARE = 0.25
 
 
 class _Solve(torch.autograd.Function):
@@ -53,7 +55,8 @@ class DifferentiableSolver:
 
     def __init__(self, family: Family, scheme: str | None, tolerance: float) -> None:
         self.family, self.system, self.scheme, self.tolerance = family, lower(family), scheme, tolerance
-        self._visited: dict[str, Bounds] = {}
+        used = {name for own in family.arguments.values() for name in own}
+        self._arguments = [name for name in self.system.parts if name in used]
         self._problem = lru_cache(maxsize=4)(self._problem_for)
         self._solver = lru_cache(maxsize=4)(lambda key, resolution: TapedSolver.of(self._problem(*key), resolution))
 
@@ -68,12 +71,7 @@ class DifferentiableSolver:
         if frames.ndim != 1 or len(frames) < 2 or not (np.diff(frames) > 0).all() or not np.isfinite(frames).all():
             raise InputError(f"the times must be at least two, and {'rise' if self.system.direction > 0 else 'fall'}")
         states, first = self._states(start), torch.as_tensor(next(iter(start.values())))
-        arguments = {name for own in self.family.arguments.values() for name in own if name in self.system.parts}
-        self._widen(arguments, states.detach().numpy())
-        for _ in range(_WIDENINGS):
-            values = self._solved(states, frames, coefficients)
-            if not self._widen(arguments, values.detach().numpy()):
-                break
+        values = self._within_ranges(states, frames, coefficients)
         shaped = values.reshape(*values.shape[:2], len(frames), *states.shape[2:])
         shaped = shaped if self.family.space_names else shaped[..., 0]
         parts = dict(zip(self.system.recorded, shaped.to(first.device, first.real.dtype).unbind(1), strict=True))
@@ -83,6 +81,8 @@ class DifferentiableSolver:
     def _states(self, start: Mapping[str, torch.Tensor]) -> torch.Tensor:
         """(signal, real state, *grid)."""
         system, axes, parts = self.system, len(self.family.space_names), []
+        if not isinstance(start, Mapping):
+            raise InputError(f"the start must name its fields, as in {{'{system.own_states[0].name}': tensor}}")
         for state in system.own_states:
             if state.name not in start and not state.algebraic:
                 raise InputError(f"the start lacks {state.name}")
@@ -101,38 +101,63 @@ class DifferentiableSolver:
             parts = list(torch.broadcast_tensors(*parts))
         except RuntimeError:
             raise InputError(f"the starts differ in shape: {', '.join(str(tuple(p.shape)) for p in parts)}") from None
+        if not parts[0].numel():
+            raise InputError(f"the start is empty: it has the shape {tuple(parts[0].shape)}")
+        if not all(torch.isfinite(part).all() for part in parts):
+            raise InputError("the start is not finite")
         for store in system.stores:
             field = parts[system.parts.index(store.of)]
             last, before = (field.narrow(1 + store.axis, k, 1) for k in ((-1, -2) if store.side else (0, 1)))
             parts.append((last + system.axes[store.axis].centred * (last - before) / 2).expand_as(field))
         return torch.stack(parts + [torch.zeros_like(parts[0])] * len(system.readings), dim=1)
 
-    def _widen(self, names: set[str], values: np.ndarray) -> bool:
-        """Whether these fields have left the range over which their functions are called, which then grows."""
-        has_left = False
-        for name in names:
-            own = values[:, self.system.parts.index(name)]
-            if not np.isfinite(own).any():
-                continue
-            least, most = float(np.nanmin(own)), float(np.nanmax(own))
-            low, high = self._visited.get(name, (np.inf, -np.inf))
-            if not max(low - least, most - high) <= _OVERSHOOT * (high - low):
-                low, high, has_left = min(low, least), max(high, most), True
-                self._visited[name] = (low, high if high > low else low + 1e-3 * (abs(low) or 1))
-        return has_left
+    def _within_ranges(
+        self, states: torch.Tensor, times: np.ndarray, coefficients: Mapping[str, Coefficient]
+    ) -> torch.Tensor:
+        """A function of a field is called over the range that the field visits, which only a solve can show."""
+        ranges, pending, done, parts = self._ranges(states), np.arange(len(states)), [], []
+        for remaining in reversed(range(_WIDENINGS)):
+            left = []
+            for rows, known in list(_alike(ranges, pending)):
+                values, width = self._solved(states, rows, times, coefficients, known), np.ptp(known, axis=1)
+                ranges[rows] = self._ranges(values, states[rows])
+                suits = ((ranges[rows] - known) * [-1, 1]).max(axis=2) <= _OVERSHOOT * width
+                suits &= np.ptp(ranges[rows], axis=2) >= _LEAST_SHARE / 2 * width
+                is_done = suits.all(axis=1) | (remaining == 0)
+                parts.append(values if is_done.all() else values[is_done])
+                done.append(rows[is_done])
+                left.append(rows[~is_done])
+            if not len(pending := np.concatenate(left)):
+                break
+        return parts[0] if len(parts) == 1 else torch.cat(parts)[np.argsort(np.concatenate(done))]
+
+    def _ranges(self, *fields: torch.Tensor) -> np.ndarray:
+        """(signal, argument, end), over all of these (signal, real state, ...). None is empty."""
+        states = [self.system.parts.index(name) for name in self._arguments]
+        values = np.concatenate([own.detach().flatten(2).numpy()[:, states] for own in fields], axis=2)
+        low, high = np.fmin.reduce(values, axis=2), np.fmax.reduce(values, axis=2)
+        return np.stack([low, np.where(high > low, high, low + 1e-3 * (abs(low) + (low == 0)))], axis=-1)
 
     def _problem_for(self, counts: tuple[int, ...], knots: tuple[tuple[str, tuple[Knots, ...]], ...]) -> Problem:
         axes = tuple(replace(axis, count=count) for axis, count in zip(self.system.axes, counts, strict=True))
         system = replace(self.system, axes=axes)
         return Problem(system, Layout.of(system, dict(knots)), self.family.time.step, self.scheme)
 
-    def _solved(self, states: torch.Tensor, times: np.ndarray, coefficients: Mapping[str, Coefficient]) -> torch.Tensor:
+    def _solved(
+        self,
+        states: torch.Tensor,
+        rows: np.ndarray,
+        times: np.ndarray,
+        coefficients: Mapping[str, Coefficient],
+        ranges: np.ndarray,
+    ) -> torch.Tensor:
         counts, signals = tuple(states.shape[2:]), len(states)
         grid, knots, columns = Grid(self.system.axes, counts), {}, {}
+        spans = dict(zip(self._arguments, ranges, strict=True)) | {"t": np.sort(self.system.direction * times[[0, -1]])}
         for name in (*self.system.constants, *self.system.functions):
             if name not in coefficients:
                 raise InputError(f"the coefficients lack {call(name, self.family.arguments[name])}")
-            knots[name], columns[name] = self._weights(name, coefficients[name], grid, times, signals)
+            knots[name], columns[name] = self._weights(name, coefficients[name], grid, spans, signals)
         varied = frozenset(name for name, column in columns.items() if column.requires_grad)
         if with_ramps(self.system, varied, lambda name: 1.0) is not self.system:
             raise InputError(
@@ -163,19 +188,18 @@ class DifferentiableSolver:
             assert best
             return best
 
-        parameters = torch.cat([states.new_zeros(signals, 0), *columns.values()], dim=1)
-        if not (torch.isfinite(states).all() and torch.isfinite(parameters).all()):
-            bad = [name for name, column in columns.items() if not torch.isfinite(column).all()]
-            raise InputError(f"{bad[0] if bad else 'the start'} is not finite")
-        return _Solve.apply(states, parameters, solve)
+        parameters = torch.cat([states.new_zeros(signals, 0), *columns.values()], dim=1)[rows]
+        if bad := [name for name, column in columns.items() if not torch.isfinite(column[rows]).all()]:
+            raise InputError(f"{bad[0]} is not finite")
+        return _Solve.apply(states[rows], parameters, solve)
 
     def _weights(
-        self, name: str, value: Coefficient, grid: Grid, times: np.ndarray, signals: int
+        self, name: str, value: Coefficient, grid: Grid, spans: Mapping[str, np.ndarray], signals: int
     ) -> tuple[tuple[Knots, ...], torch.Tensor]:
         """A coefficient's knots, and its (signal, weight)."""
         arguments, names = self.family.arguments[name], self.family.axis_names
         if callable(value) and arguments:
-            lines = [self._line(argument, len(arguments), grid, times) for argument in arguments]
+            lines = [self._line(argument, len(arguments), grid, spans) for argument in arguments]
             mesh = torch.meshgrid(*map(torch.from_numpy, lines), indexing="ij")
             value = value(*(places.expand(signals, *places.shape) for places in mesh))
         elif callable(value) or not set(arguments) <= set(names):
@@ -194,15 +218,27 @@ class DifferentiableSolver:
             weights = weights.movedim(1, -1) @ matrix
         return tuple(knots for knots, _ in splines), weights.reshape(signals, -1)
 
-    def _line(self, argument: str, arguments: int, grid: Grid, times: np.ndarray) -> np.ndarray:
+    def _line(self, argument: str, arguments: int, grid: Grid, spans: Mapping[str, np.ndarray]) -> np.ndarray:
         """Where a function is called: along an axis, at the nodes and between them."""
         if argument in self.family.axis_names and argument != NO_AXIS:
             k = self.family.axis_names.index(argument)
             return np.linspace(*grid.axes[k].ends, 1 + round(2 * np.ptp(grid.axes[k].ends) / grid.spacings[k]))
-        ends = np.sort(self.system.direction * times[[0, -1]]) if argument == "t" else self._visited.get(argument)
-        if ends is None:
+        if argument not in spans:
             raise InputError(f"the solver cannot tell the range of {argument}")
-        return np.linspace(ends[0], ends[1], 1 + _INTERVALS[arguments])
+        return np.linspace(spans[argument][0], spans[argument][1], 1 + _INTERVALS[arguments])
+
+
+def _alike(ranges: np.ndarray, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Groups of these signals, and the range (argument, end) that holds each group."""
+    whole = np.stack([ranges[rows, :, 0].min(axis=0), ranges[rows, :, 1].max(axis=0)], axis=-1)
+    shares = np.ptp(ranges[rows], axis=-1) / np.ptp(whole, axis=-1)
+    if (is_wide := (shares >= _LEAST_SHARE).all(axis=1)).any():
+        yield rows[is_wide], whole
+        parts = [rows[~is_wide]]
+    else:
+        parts = np.array_split(rows[np.argsort(ranges[rows, shares.min(axis=0).argmin()].mean(axis=1))], 2)
+    for part in filter(len, parts):
+        yield from _alike(ranges, part)
 
 
 @lru_cache(maxsize=16)
