@@ -42,7 +42,7 @@ def origin_of(answers: list[Answer]) -> Origin:
     for some in [rows[:_FEW], rows] if len(rows) > _FEW and sharing.members == 1 else [rows]:
         unknowns, nothing = fit.optimum.unknowns[some], np.zeros(fit.optimum.unknowns[some].shape, bool)
         forward.use_grid_for(unknowns, some, tolerance_for(posterior, some), True)
-        (worse, moved), (level, stayed) = (
+        (worse, moved, _), (level, stayed, _) = (
             rise(fit, some, unknowns, nothing, predicted)
             for predicted in (forward.predict(unknowns, some), fit.predicted[some])
         )

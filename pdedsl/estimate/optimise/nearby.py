@@ -13,8 +13,9 @@ from pdedsl.estimate.optimise.refinement import Fit
 @np.errstate(all="ignore")
 def rise(
     fit: Fit, rows: np.ndarray, points: np.ndarray, held: np.ndarray, predicted: np.ndarray | None = None
-) -> tuple[np.ndarray, np.ndarray]:
-    """How far chi-squared lies above the optimum's after the step that the free unknowns would take, and that step.
+) -> tuple[np.ndarray, ...]:
+    """How far chi-squared lies above the optimum's after the step that the free unknowns would take; that step; and
+    what it gains.
 
     It costs one solve, or none where the `predicted` values are given. `rows` may repeat, a whole group at a time.
     """
@@ -29,4 +30,4 @@ def rise(
     step = prior.sharing.step(np.nan_to_num(data[0] + belief[0]), gradient, held | prior.held)
     gain = prior.sharing.total(np.einsum("si,si->s", step, gradient))
     least = cost(posterior, best, fit.optimum.normal.squares[rows], rows)
-    return cost(posterior, points, normal.squares, rows) - gain - least, step
+    return cost(posterior, points, normal.squares, rows) - gain - least, step, gain

@@ -17,6 +17,8 @@ _LINEAR = 0.1
 # How far an end may be off for one secant step to mend it, and how close a profile comes.
 _MENDABLE, _CLOSE = 0.25, 0.1
 _PROBES = 8
+# A misfit of this many times the data's spread.
+_RUN_AWAY = 100
 # Each probe of a shared constant solves all of the signals, which are enough to make it narrow beyond this number.
 _MOST_SHARING = 16
 
@@ -113,11 +115,14 @@ class _Walk:
     def ends(self) -> np.ndarray:
         walks, distance = np.arange(len(self.place)), np.minimum(self.width, 0.9 * self.room)
         points, held = self._moved(walks, self.best, distance, distance), self.held.reshape(-1, self.best.shape[2])
-        ratios = self._ratios(walks, rise(self.fit, self.rows.ravel(), points, held)[0])
+        rises, _, gains = rise(self.fit, self.rows.ravel(), points, held)
+        ratios = self._ratios(walks, rises)
         with np.errstate(all="ignore"):
             ends = distance / ratios
         is_at_bound = self.room < 1e-2 * self.width
-        is_off = ~(abs(self.width / ends.clip(1e-300) - 1) < _MENDABLE) & ~is_at_bound
+        # Off a bent valley the rise is a small difference of large numbers, and may seem right by chance.
+        is_straight = self._ratios(walks, gains) < 1 / _CLOSE
+        is_off = ~(is_straight & (abs(self.width / ends.clip(1e-300) - 1) < _MENDABLE)) & ~is_at_bound
         if is_off.any():
             ends[is_off] = self._profiled(walks[is_off], distance[is_off])
         return np.where(is_at_bound, self.width, ends)
@@ -136,6 +141,10 @@ class _Walk:
         """For each walk: whether the grid, which was chosen at the best values, errs enough here to pass for an end."""
         is_far = self.fit.experiment.heads.are_unlike(self.best[walks, 0], optimum.unknowns[:: self.members.shape[1]])
         is_far &= (ratios > 1 - 2 * _CLOSE) & ~optimum.failed[:: self.members.shape[1]]
+        # A solution that runs away from the data does so on any grid.
+        spread = self.fit.experiment.spread[posterior.signals]
+        has_run_away = optimum.normal.squares > (_RUN_AWAY * spread) ** 2 * (posterior.weight**2).sum(axis=2)
+        is_far &= ~has_run_away.reshape(len(walks), -1).any(axis=1)
         if len(rows := np.flatnonzero(np.repeat(is_far, self.members.shape[1]))):
             points = optimum.unknowns[rows]
             errors = posterior.forward.grid_error(points, posterior.signals[rows], posterior.predictions(points, rows))
@@ -176,7 +185,9 @@ class _Walk:
             ends[going[is_closed]] = secant[is_closed]
             farthest = np.minimum(4 * near, near + 0.9 * (self.room[own] - near))
             onward = np.where(secant > near, np.minimum(near + 1.2 * (secant - near), farthest), farthest)
-            between = near + ((secant - near) / (other - near + 1e-300)).clip(0.15, 0.85) * (other - near)
+            # Towards a wall the secant would creep.
+            least = np.where(high > 1 / _CLOSE, 0.5, 0.15)
+            between = near + ((secant - near) / (other - near + 1e-300)).clip(least, 0.85) * (other - near)
             distance[going] = np.where(is_closed, between, onward)
             is_close = abs(ratios - 1) < _CLOSE
             is_close &= is_closed | ((near < secant) & (secant < 1.3 * near))
