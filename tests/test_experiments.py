@@ -203,6 +203,12 @@ def test_a_fit_of_format_1_still_opens():
     assert found["b_lower"] < np.exp(-2) < found["b_upper"] < found["b_lower"] + 0.005
 
 
+def test_a_fit_of_format_2_keeps_its_map():
+    plate = "-laplace(p) = f(x, y)\nx in [0, 1]\ny in [0, 1]\np = 0 on boundary"
+    found = pdedsl.simulate(plate, from_=STORED / "fit_2.json").isel(signal=0).interp(x=0.5, y=0.5)
+    assert found["p"] == pytest.approx(1, abs=0.015) and 0 < found["p_upper"] - found["p_lower"] < 0.05
+
+
 def test_a_model_of_format_2_keeps_its_settings_and_units():
     data = decay(2, np.linspace(0, 1, 30)).assign(t=np.linspace(0, 60, 30)).rename(columns={"t": "t [min]"})
     k = pdedsl.predict(STORED / "model_2", data).signals[0].coefficients["k"]

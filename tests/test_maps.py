@@ -66,6 +66,43 @@ def test_a_map_with_edges_lies_in_its_band(make, name, error):
         )
 
 
+def test_a_start_that_only_later_frames_show_is_no_error_of_the_equation():
+    x, k, random = np.arange(24) / 24, 2 * np.pi * np.fft.fftfreq(24, 1 / 24), np.random.default_rng(0)
+    squares = np.add.outer(k**2, k**2)
+    waves = np.fft.fft2(random.normal(size=(24, 24))) * np.exp(-1e-3 * squares)
+    waves = np.fft.fft2(0.2 + 0.06 * np.fft.ifft2(waves).real / np.fft.ifft2(waves).real.std())
+
+    def growth(waves):
+        return np.fft.fft2(3 * np.fft.ifft2(waves) * (1 - np.fft.ifft2(waves)))
+
+    u = np.fft.ifft2(rings.evolve(waves, -2e-3 * squares, growth, 0.05, 20, 5)).real
+    data = {"u": u + 0.1 * random.normal(size=u.shape), "t": 0.05 * np.arange(20), "x": x, "y": x}
+    (signal,) = pdedsl.fit(f"u_t = D*laplace(u) + r*u*(1 - u)\n{boxes.BOX}periodic x, y", data).signals
+    assert signal.status == "ok" and max(map(abs, misses(signal, {"D": 2e-3, "r": 3}))) < 1.2
+
+
+def test_a_drum_with_a_rough_start():
+    x, t, random = boxes.centres(20), np.linspace(0, 0.6, 12), np.random.default_rng(0)
+    k, sines = np.pi * np.hypot.outer(*[np.arange(1, 21)] * 2), np.sin(np.pi * np.outer(x, np.arange(1, 21)))
+    amplitudes = random.normal(size=(20, 20)) / (1 + (k / 30) ** 4)
+    u = np.array([sines @ (amplitudes * np.cos(0.5 * k * time)) @ sines.T for time in t])
+    data = {"u": u + 0.05 * u.std() * random.normal(size=u.shape), "t": t, "x": x, "y": x}
+    text = f"u_tt = c*laplace(u)\n{boxes.BOX}u = 0 on boundary\nu_t = 0 at t = 0"
+    (signal,) = pdedsl.fit(text, data).signals
+    assert signal.status == "ok" and abs(misses(signal, {"c": 0.25})[0]) < 1.2
+    assert np.ptp(signal.coefficients["c"].interval) < 1e-3
+
+
+def test_dead_pixels_and_the_noise_of_a_cameras_lines():
+    case = boxes.decay(0, count=32, frames=8, noise=0.2)
+    u = case.data["u"] + 0.05 * np.random.default_rng(0).normal(size=(8, 32, 1))
+    u[:, [3, 17, 20], [9, 9, 30]] = 0.7
+    result = pdedsl.fit(case.text, case.data | {"u": u}, axes="t,x,y")
+    (signal,) = result.signals
+    assert signal.status == "ok" and max(map(abs, misses(signal, case.truth))) < 1.2
+    assert "an offset for each row" in signal.noise and any("3 of the sensors" in note for note in result.notes)
+
+
 def chaos(forcing, noise):
     x, k = np.arange(64) * 36 / 64, 2 * np.pi * np.arange(33) / 36
     first, times = np.fft.rfft(np.cos(np.pi * x / 6) + np.random.default_rng(0).normal(size=64)), iter(np.arange(1e5))
@@ -82,6 +119,13 @@ def chaos(forcing, noise):
         "t": 20 + 0.5 * np.arange(200),
         "x": x,
     }
+
+
+def test_chaos_is_fitted_between_gaps():
+    data = chaos(0, 0.1)
+    data["u"][70:115] = data["u"][:, 20:22] = np.nan
+    (signal,) = pdedsl.fit("u_t = -a*u*u_x - b*u_xx - c*u_xxxx\nx in [0, 36]\nperiodic x", data).signals
+    assert signal.status == "ok" and max(map(abs, misses(signal, {"a": 1, "b": 1, "c": 1}))) < 1.5
 
 
 @pytest.mark.parametrize(("forcing", "noise"), [(0, 0.5), (0.1, 0.05)])

@@ -21,6 +21,7 @@ from pdedsl.estimate.model.experiment import Experiment
 from pdedsl.estimate.model.forward import OutOfWork
 from pdedsl.estimate.model.heads import choose_knots
 from pdedsl.estimate.model.runs import latents_of
+from pdedsl.estimate.model.starts import is_movie
 from pdedsl.estimate.noise.selection import ENOUGH
 from pdedsl.estimate.normal import invert, times
 from pdedsl.estimate.optimise.many_starts import has_many_starts
@@ -109,13 +110,21 @@ class Driver:
     def _in_more_detail(self, answer: Answer, names: list[str]) -> Answer:
         """With maps, where modes or knots ran out before the fit came down to the noise."""
         fit, is_alone = answer.fit, not self._is_joint(answer.fit.experiment) or len(answer.fit.experiment) == 1
-        if answer.is_sound or fit.maps or fit.windows is not None or not is_alone or not fit.is_at_finest(answer.row):
+        if answer.is_sound or fit.maps or fit.windows is not None or not is_alone:
+            return answer
+        if not (fit.is_at_finest(answer.row) or self._prefers_maps(fit)[answer.row]):
             return answer
         alone = fit.experiment.select(np.array([answer.row]))
         if not names and (alone.family.steady or alone.parts or alone.keeps_positive or np.isinf(answer.misfit)):
             return answer
         (other,) = self._resolved(*with_maps(replace(alone, has_maps=True), names, answer.heads[None]))
         return other if handicap(answer, other) < 0 else answer
+
+    def _prefers_maps(self, fit: Fit) -> np.ndarray:
+        """For each signal: whether a movie's fitted start leaves a pattern. A map costs less than more modes would."""
+        experiment, starts = fit.experiment, fit.posterior.forward.latents.starts
+        is_alone = not (self.together or self.population or (self._is_joint(experiment) and len(experiment) > 1))
+        return fit.has_pattern & (is_alone and is_movie(experiment) and any(start.is_of_modes for _, start in starts))
 
     def _is_joint(self, experiment: Experiment) -> bool:
         return self.together or bool(experiment.heads.shared.any())
@@ -129,7 +138,7 @@ class Driver:
         """If it is one chaotic signal."""
         if self.together or len(experiment) > 1 or not (split := split_if_chaotic(experiment, guess)):
             return None
-        windows, begins = split
+        windows, begins, guess = split
         starts = np.repeat(experiment.heads.off_bounds(guess), len(begins), axis=0)
         return answers_of(replace(Driver()._resolved(windows, starts)[0].fit, windows=begins))
 
@@ -139,7 +148,7 @@ class Driver:
         return self._richer(fit, answers, np.ones(len(answers), bool))
 
     def _richer(self, fit: Fit, answers: list[Answer], may_grow: np.ndarray, work: float = 0) -> list[Answer]:
-        is_wanted = may_grow & fit.wants_more.any(axis=1)
+        is_wanted = may_grow & (fit.wants_more[:, 1] | (fit.wants_more[:, 0] & ~self._prefers_maps(fit)))
         experiment, is_joint = fit.experiment, self._is_joint(fit.experiment)
         rows = np.flatnonzero(np.full(len(answers), is_wanted.mean() > 0.25) if is_joint else is_wanted)
         if not len(rows) or experiment.mapped:

@@ -177,12 +177,15 @@ class WeakForm:
         noise = _noise_in(terms) * (self.tests.of_rates**2).sum()
         whole = ((self.tests.of_rates @ terms) ** 2).sum(axis=3)
         noise, whole = (array.sum(axis=1).reshape(len(some), -1, *counts) for array in (noise, whole))
-        while counts.max() > 3:
+        tried: list[tuple[float, np.ndarray]] = []
+        while not tried or (tried[-1][0] >= _NOISE_SHARE and tried[-1][1].max() > 3):
             kept = (slice(None),) * 2 + tuple(map(slice, counts))
             shares = [array[kept].reshape(*array.shape[:2], -1).sum(axis=2) for array in (noise, whole)]
-            if np.median(shares[0] / (shares[1] + 1e-300), axis=0).max() < _NOISE_SHARE:
-                break
+            tried.append((np.median(shares[0] / (shares[1] + 1e-300), axis=0).max(), counts))
             counts = np.minimum(counts, counts.max() - max(1, counts.max() // 8))
+        # The longest waves may hold no more of the signal than the shortest do.
+        enough = max(_NOISE_SHARE, 2 * min(share for share, _ in tried) * (tried[-1][0] >= _NOISE_SHARE))
+        counts = next((own for share, own in tried if share < enough), counts)
         return [modes[:count] for modes, count in zip(self.modes, counts, strict=True)]
 
     def project(self, values: np.ndarray) -> np.ndarray:

@@ -9,6 +9,8 @@ import numpy as np
 
 # A lattice may have this many cells for each sample, and a sensor's own series takes this many samples.
 _SPARSEST, _SHORTEST = 2.5, 4
+# Sensors that fill this share of a grid keep its shape, as a camera with dead pixels does.
+_FILLED = 0.9
 
 
 @dataclass(frozen=True)
@@ -34,10 +36,13 @@ class Arrangement:
             row, is_simultaneous = _rank_within(column), False
             if len(frame) < _SHORTEST * len(sensors) or (row.max() + 1) * len(sensors) > _SPARSEST * len(frame):
                 return cls((1, len(frame)), _along_a_curve(np.column_stack([times[frame], points[point]])), False)
-        counts = tuple(len(np.unique(along)) for along in places.T)
-        if math.prod(counts) != len(sensors):
+        lines, indices = zip(*(np.unique(along, return_inverse=True) for along in places.T), strict=True)
+        counts = tuple(map(len, lines))
+        if replicate.any() or len(sensors) < _FILLED * math.prod(counts):
             counts, column = (len(sensors),), _along_a_curve(places)[column]
-        return cls((int(row.max()) + 1, *counts), row * len(sensors) + column, is_simultaneous)
+        else:
+            column = np.ravel_multi_index(indices, counts)[column]
+        return cls((int(row.max()) + 1, *counts), row * math.prod(counts) + column, is_simultaneous)
 
     @property
     def frames(self) -> int:

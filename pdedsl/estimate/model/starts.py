@@ -25,8 +25,8 @@ _MOST_MODES = {1: 160, 2: 16, 3: 6}
 _FEWEST_UNSEEN = {1: 14, 2: 7, 3: 4}
 # A clean frame is the start if it has more sensors than this along each axis.
 _DENSE = 8
-# Starts are maps where the Jacobian of their modes would hold more numbers than this.
-_MOST_NUMBERS = 3e7
+# By number of axes: starts are maps where the Jacobian of their modes would hold more numbers than this.
+_MOST_NUMBERS = {1: 3e7, 2: 5e6, 3: 5e6}
 # A map that its first frame does not show has this many times as many amplitudes as there are sensors along an axis.
 _BEYOND_SENSORS = 2
 
@@ -49,6 +49,11 @@ class Start:
     map: Map | None = None
 
     @property
+    def is_of_modes(self) -> bool:
+        """Whether they are fitted."""
+        return bool(self.bases and self.block and not self.block.is_held)
+
+    @property
     def counts(self) -> tuple[int, ...]:
         return tuple(basis.count for basis in (self.map or self).bases)
 
@@ -58,21 +63,28 @@ def with_margin(count: float, axes: int) -> int:
     return round(count * (1.3 if axes == 1 else 1.0)) + 2
 
 
+def _allows_maps(experiment: Experiment) -> bool:
+    return not (experiment.family.steady or experiment.parts or experiment.is_clean or experiment.keeps_positive)
+
+
+def is_movie(experiment: Experiment) -> bool:
+    """Whether its starts may be maps, and its frames show more than modes can hold."""
+    lines = experiment.data.grid or ()
+    return _allows_maps(experiment) and len(lines) > 1 and min(map(len, lines)) > _MOST_MODES[len(lines)]
+
+
 def uses_maps(experiment: Experiment) -> bool:
     """Whether fitted starts and measured faces are maps: where modes would be too few, or too costly."""
     system, data = experiment.system, experiment.data
     if experiment.has_maps is not None or experiment.mapped:
         return bool(experiment.has_maps or experiment.mapped)
-    if experiment.family.steady or experiment.parts or experiment.is_clean or experiment.keeps_positive:
+    if not _allows_maps(experiment):
         return False
     if len(system.axes) > 1 and experiment.family.has_measured_boundary:
         return True
     declared, lattice, modes = {start.field for start in experiment.family.starts}, experiment.lattice, 0
-    most = _MOST_MODES[len(system.axes)]
-    if (
-        max(map(len, lattice.coordinates)) <= most
-        and most ** len(system.axes) * experiment.values[0].size < _MOST_NUMBERS
-    ):
+    most, numbers = _MOST_MODES[len(system.axes)], _MOST_NUMBERS[len(system.axes)]
+    if max(map(len, lattice.coordinates)) <= most and most ** len(system.axes) * experiment.values[0].size < numbers:
         return False
     for channel, name in enumerate(experiment.channels):
         if name in system.parts and name.partition(".")[0] not in declared:
@@ -83,7 +95,7 @@ def uses_maps(experiment: Experiment) -> bool:
             modes += math.prod(with_margin(count, len(needed)) for count in needed)
             if max(needed) > most:
                 return True
-    return modes * len(data.frame) * len(experiment.channels) > _MOST_NUMBERS
+    return modes * len(data.frame) * len(experiment.channels) > numbers
 
 
 def _modes_needed(
@@ -230,11 +242,13 @@ def _as_map(experiment: Experiment, name: str, frame: np.ndarray, size: np.ndarr
     for axis, at in zip(axes, lines, strict=True):
         spanning = round((len(at) - 1) * (axis.ends[1] - axis.ends[0]) / (np.ptp(at) or np.inf))
         count = spanning if experiment.data.grid is not None and len(at) > 2 * _DENSE else _BEYOND_SENSORS * len(at)
-        bases.append(cosine_basis(axis, min(count, axis.count or count, MOST_AMPLITUDES[len(axes)])))
+        count = min(count, axis.count or count, MOST_AMPLITUDES[len(axes)])
+        standing = Basis.for_state(experiment.system, position_of(name), axis)
+        bases.append(standing.with_count(count) if standing.zeros else cosine_basis(axis, count))
         seen = bases[-1].with_count(min(bases[-1].count, len(at)))
         projectors.append(np.pad(seen.projector(at), ((0, bases[-1].count - seen.count), (0, 0))))
         gain *= 2 / len(at)
-    level = frame.mean(axis=tuple(range(1, frame.ndim)), keepdims=True)
+    level = frame.mean(axis=tuple(range(1, frame.ndim)), keepdims=True) * all(0 not in b.zeros for b in bases)
     first, state = apply_along(projectors, frame - level), experiment.system.parts.index(name)
     return Start(base=level, map=Map(tuple(bases), level.ravel(), size, first, gain * noise**2, state))
 

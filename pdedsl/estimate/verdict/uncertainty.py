@@ -16,6 +16,9 @@ from pdedsl.estimate.optimise.refinement import Fit
 _LEAST_ERROR = 1e-7
 # A constant's error, as a share of its value, from which it is weakly determined.
 _WEAK = 0.25
+# A map's prior is alike everywhere. A nonlinear equation weighs some places more, where the map may be smoother or
+# rougher than on average, so Laplace's correction has an error of about this share.
+_UNEVEN = 0.25
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,8 @@ def uncertainty_of(fit: Fit, rows: np.ndarray) -> Uncertainty:
         other, covariance = solved(cautious=True)
         covariance = covariance + outer(other - step)
         covariance = covariance * outer(_factors_of_weak(fit, rows, matrix, covariance))
+    if fit.maps and not fit.experiment.system.is_linear:
+        covariance = covariance + outer(_UNEVEN * sharing.step(*_pull_of_volume(fit, rows, matrix), prior.held))
     if has_many_starts(posterior, fit.optimum):
         covariance = covariance * outer(error_factors(posterior, fit.optimum, fit.determined))
 
@@ -73,6 +78,12 @@ def uncertainty_of(fit: Fit, rows: np.ndarray) -> Uncertainty:
     quantile = np.where(freedom < 0.5, np.nan, special.stdtrit(freedom.clip(1), 0.975))
     quantile[is_stated | np.isfinite(posterior.stated[rows]).all(axis=1) & (freedom < 3)] = Z_95
     return Uncertainty(covariance, laplace, quantile, step)
+
+
+def _pull_of_volume(fit: Fit, rows: np.ndarray, matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The normal equations whose step is how far the volume that the data leave to the maps has moved the unknowns."""
+    prior = fit.posterior.prior
+    return matrix + prior.equations(fit.optimum.unknowns[rows], rows)[0], prior.tilt[rows] / 2
 
 
 def _factors_of_weak(fit: Fit, rows: np.ndarray, matrix: np.ndarray, covariance: np.ndarray) -> np.ndarray:
