@@ -112,11 +112,9 @@ class Simulation:
         return {name: data[name].values for name in dict(self.family.sensors) or self.family.field_names}
 
     def _truth(self, rows: np.ndarray) -> Truth:
-        fitted = {
-            name: replace(entry, weights=entry.weights[rows]) if isinstance(entry, Spline) else entry[rows]
-            for name, entry in self.fitted.items()
-        }
-        return Truth(self.family, 0 * rows if fitted else rows, (self.seed,), self.settings, fitted)
+        if self.fitted:
+            return Truth(self.family, np.zeros(self.count, int), (self.seed,), self.settings, self.fitted).select(rows)
+        return Truth(self.family, rows, (self.seed,), self.settings)
 
     def _solve(self, rows: np.ndarray) -> xr.Dataset:
         if self.family.steady:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -100,7 +99,7 @@ def _refine(
 ) -> tuple[tuple[int, ...], float]:
     """The grid to solve on, and its error, from a few signals solved at other spacings. A declared grid stays."""
     axes, probes = equations.grid.axes, np.arange(min(_PROBES, truth.count))
-    few, most = replace(truth, rows=truth.rows[probes]), _MOST_COUNT[len(axes)]
+    few, most = truth.select(probes), _MOST_COUNT[len(axes)]
 
     def solved(counts: tuple[int, ...]) -> np.ndarray:
         other = drawn_equations(few, counts, equations.grid.gradings)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -51,6 +51,13 @@ class Truth:
     @property
     def count(self) -> int:
         return len(self.rows)
+
+    def select(self, which: np.ndarray) -> Truth:
+        fitted = {
+            name: replace(entry, weights=entry.weights[which]) if isinstance(entry, Spline) else entry[which]
+            for name, entry in self.fitted.items()
+        }
+        return replace(self, rows=self.rows[which], fitted=fitted)
 
     @cached_property
     def unknowns(self) -> dict[str, Unknown]:

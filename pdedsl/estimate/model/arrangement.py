@@ -41,7 +41,7 @@ class Arrangement:
         if replicate.any() or len(sensors) < _FILLED * math.prod(counts):
             counts, column = (len(sensors),), _along_a_curve(places)[column]
         else:
-            column = np.ravel_multi_index(indices, counts)[column]
+            column = np.take(np.ravel_multi_index(indices, counts), column)
         return cls((int(row.max()) + 1, *counts), row * math.prod(counts) + column, is_simultaneous)
 
     @property
