@@ -132,6 +132,8 @@ class Fit:
             matters &= squares > (self.posterior.equation_error / self.posterior.variance).sum(axis=1) / 10
             # Detail that the sensors barely resolve looks like noise until there are modes enough for it.
             matters |= block.can_grow & self._is_mostly_noise
+            # And where it lasts from frame to frame, like an error of the equation, which is not yet to be blamed.
+            matters |= block.can_grow & (self.pattern.max(axis=1) > MISFIT)
             if block.prior in ("flat", "smooth") or block.can_grow:
                 found.append((False, block.can_grow, matters & block.belongs_to(self.posterior.signals)))
         if any(start.is_presumed for _, start in self.posterior.forward.latents.starts):
