@@ -103,6 +103,14 @@ def test_dead_pixels_and_the_noise_of_a_cameras_lines():
     assert "an offset for each row" in signal.noise and any("3 of the sensors" in note for note in result.notes)
 
 
+@pytest.mark.parametrize("seed", [5, 6, 8])
+def test_waves_that_are_mere_noise_tell_nothing_of_dispersion(seed):
+    case = rings.kdv(seed, count=128)
+    (signal,) = pdedsl.fit(case.text, case.data).signals
+    assert signal.status == "ok" and max(map(abs, misses(signal, case.truth))) < 1.3
+    assert np.ptp(signal.coefficients["d"].interval) < 0.06 * case.truth["d"]
+
+
 def chaos(forcing, noise):
     x, k = np.arange(64) * 36 / 64, 2 * np.pi * np.arange(33) / 36
     first, times = np.fft.rfft(np.cos(np.pi * x / 6) + np.random.default_rng(0).normal(size=64)), iter(np.arange(1e5))

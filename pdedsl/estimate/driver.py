@@ -36,6 +36,8 @@ _UNUSUAL = 1e-3
 _MOST_WORK = 3e9
 # A start is very rough if it has taken this many times the usual modes.
 _ROUGH = 4
+# The signals that try a shared function's first guess, which is poor if it is typically off by this share.
+_PILOTS, _POOR = 4, 0.25
 
 
 def first_guess(experiment: Experiment, population: Population | None = None) -> np.ndarray | None:
@@ -71,6 +73,7 @@ class Driver:
             return answers, "map" if experiment.declares_grid else None
         guess = self.propose(experiment)
         guess = first_guess(experiment, self.population) if guess is None else guess
+        guess = None if guess is None else self._piloted(experiment, guess)
         answers, origin = self._from(experiment, guess), None
         if any(np.isinf(answer.misfit) for answer in answers) and experiment.comes_down_to_zero and guess is not None:
             # Where 0 is unstable, a start that dips under it by a little noise blows up.
@@ -98,6 +101,19 @@ class Driver:
         answers = self._second_tries(experiment, answers, has_searched=guess is None)
         answers = self._with_offsets(experiment, answers)
         return [self._in_more_detail(answer, names) for answer in answers], origin
+
+    def _piloted(self, experiment: Experiment, guess: np.ndarray) -> np.ndarray:
+        """Among many signals a shared function bends to follow the weak form's own errors. A fit of a few shows that."""
+        heads = experiment.heads
+        if len(experiment) <= 2 * _PILOTS or not (heads.shared & heads.in_function).any() or experiment.is_clean:
+            return guess
+        rows = np.linspace(0, len(experiment) - 1, _PILOTS).astype(int)
+        if (own := first_guess(few := experiment.select(rows))) is None:
+            return guess
+        fit = refine(few, few.heads.off_bounds(own), self.population, Detail())
+        found = _heads_of(answers_of(fit), experiment)
+        is_off = np.median(abs(guess[rows] - found) / heads.magnitudes(found)) > _POOR
+        return np.tile(np.median(found, axis=0), (len(guess), 1)) if is_off and fit.is_settled.all() else guess
 
     def _mapped(self, experiment: Experiment, names: list[str]) -> Answer:
         """For one signal."""

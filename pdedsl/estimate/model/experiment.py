@@ -18,6 +18,7 @@ from pdedsl.estimate.model.measurements import Measurements
 from pdedsl.language.describe import assumptions
 from pdedsl.lowering.gauges import free_parts
 from pdedsl.lowering.sizes import natural_sizes
+from pdedsl.lowering.stability import is_dissipative
 from pdedsl.solve.backends.devices import Placement
 from pdedsl.solve.parameters import Layout
 from pdedsl.solve.problem import Problem
@@ -80,6 +81,11 @@ class Experiment(Measurements):
     @cached_property
     def felt_leeway(self) -> Leeway | None:
         return self.leeway and self.leeway.felt()
+
+    @cached_property
+    def keeps_waves(self) -> bool:
+        """Whether the short waves of a start may last."""
+        return not self.family.steady and not is_dissipative(self.system)
 
     @cached_property
     def heads(self) -> Heads:

@@ -186,13 +186,12 @@ def _latent(experiment: Experiment, name: str, detail: float, as_map: bool) -> S
         )
 
     growth, most = detail ** (1 / len(axes)), [min(_MOST_MODES[len(axes)], a.count or math.inf) for a in axes]
+    needed = _modes_needed(experiment, seen_as or name, frame, noise, most)
     bases = [
         Basis.for_state(experiment.system, seen_as or name, axis).with_count(
             int(min(with_margin(count * growth, len(axes)), limit))
         )
-        for axis, count, limit in zip(
-            axes, _modes_needed(experiment, seen_as or name, frame, noise, most), most, strict=True
-        )
+        for axis, count, limit in zip(axes, needed, most, strict=True)
     ]
     read = np.count_nonzero(experiment.weight[:, channel, experiment.frame == 0], axis=1).min()
     is_seen = is_first_frame and read > math.prod(basis.count for basis in bases)
@@ -214,6 +213,10 @@ def _latent(experiment: Experiment, name: str, detail: float, as_map: bool) -> S
         left = frame - base - apply_along(list(map(Basis.matrix, bases, lattice.coordinates)), first)
         stands_out = np.sqrt((left**2).reshape(len(left), -1).mean(axis=1)) > 2 * noise
         base = base + left * stands_out.reshape(-1, *[1] * len(axes)) if stands_out.any() else base
+    if experiment.keeps_waves:
+        # Waves that are mere noise would need a fine grid, and pass for information on how fast they run.
+        is_shown = combined([np.arange(b.count) >= count for b, count in zip(bases, needed, strict=True)]) == 0
+        first, is_seen = first * is_shown.reshape(first.shape[1:]), False
     wavenumbers = combined([basis.wavenumbers for basis in bases])
     block = Block("flat" if is_seen else "smooth", wavenumbers, size, first.reshape(len(first), -1), can_grow=can_grow)
     return Start(base=base, bases=tuple(bases), block=block, softness=softness)

@@ -45,17 +45,31 @@ def error_factors(posterior: Posterior, optimum: Optimum, determined: np.ndarray
     """(unknown,): noise in amplitudes that have no prior passes for information on the constants. As much again,
     drawn from a seed, shows how much, and so by what factor their errors are too small.
     """
-    prior, rows, factors = posterior.prior, np.arange(len(optimum.unknowns)), np.ones(optimum.unknowns.shape[1])
-    is_flat, belief = np.zeros(len(factors), bool), prior.equations(optimum.unknowns, rows)[0]
-    for part, block in prior.blocks:
+    rows, is_flat = np.arange(len(optimum.unknowns)), np.zeros(optimum.unknowns.shape[1], bool)
+    for part, block in posterior.prior.blocks:
         is_flat[part] = block.prior == "flat" and not determined[:, part].any()
-    if not is_flat.any():
-        return factors
-    matrix, moved = optimum.normal.weighed(posterior.variance)[0] + belief, optimum.unknowns.copy()
-    variances, axes = np.linalg.eigh(invert(matrix[:, is_flat][:, :, is_flat]))
-    moved[:, is_flat] += times(axes, np.sqrt(variances.clip(0)) * np.random.default_rng(0).normal(size=variances.shape))
-    noisier = posterior.copies(rows).linearise(moved, rows).weighed(posterior.variance)[0] + belief
-    places = _shared_constants(posterior)
-    found, other = (diagonal(prior.sharing.solve(m, 0 * moved, prior.held)[1])[0, places] for m in (matrix, noisier))
-    factors[places] = 1 / np.nan_to_num(2 - found / other, nan=1.0).clip(_LEAST_SHARE, 1)
+    factors, places = np.ones(len(is_flat)), _shared_constants(posterior)
+    if is_flat.any():
+        gains = information_gains(posterior, optimum, rows, is_flat)[0, places]
+        factors[places] = 1 / (2 - gains).clip(_LEAST_SHARE, 1)
     return factors
+
+
+def information_gains(posterior: Posterior, optimum: Optimum, rows: np.ndarray, is_drawn: np.ndarray) -> np.ndarray:
+    """(row, unknown): by what factor the information seems to grow with a draw of these amplitudes' errors."""
+    prior, unknowns, everyone = posterior.prior, optimum.unknowns[rows], np.arange(len(rows))
+    belief, errors = prior.equations(unknowns, rows)[0], np.zeros(unknowns.shape)
+    matrix = optimum.normal[rows].weighed(posterior.variance[rows])[0] + belief
+    variances, axes = np.linalg.eigh(np.nan_to_num(invert(matrix[:, is_drawn][:, :, is_drawn])))
+    errors[:, is_drawn] = times(
+        axes, np.sqrt(variances.clip(0)) * np.random.default_rng(0).normal(size=variances.shape)
+    )
+
+    def variance_at(points: np.ndarray) -> np.ndarray:
+        own = posterior.copies(rows).linearise(points, everyone).weighed(posterior.variance[rows])[0] + belief
+        return diagonal(prior.sharing.solve(np.nan_to_num(own), 0 * unknowns, prior.held)[1])
+
+    found = diagonal(prior.sharing.solve(matrix, 0 * unknowns, prior.held)[1])
+    with np.errstate(all="ignore"):
+        gains = np.mean([found / variance_at(unknowns + way * errors) for way in (1, -1)], axis=0)
+    return np.where(np.isfinite(gains), gains, 1.0)

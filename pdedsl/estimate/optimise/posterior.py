@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
@@ -49,6 +50,14 @@ class Posterior:
         counts = 1.0 * np.count_nonzero(weight, axis=2)
         counts[:, self.experiment.floating] -= len(self.experiment.data.times)
         return (counts - len(self.experiment.data.points) * self.experiment.sensor_offsets).clip(0)
+
+    @cached_property
+    def is_wave(self) -> np.ndarray:
+        """Which unknowns are fitted amplitudes of a start whose short waves last."""
+        found = np.zeros(self.forward.latents.count, bool)
+        for part, start in self.forward.latents.starts if self.experiment.keeps_waves else ():
+            found[part] = start.is_of_modes
+        return found
 
     @property
     def resolution(self) -> np.ndarray:
@@ -123,6 +132,8 @@ class Posterior:
     def jacobians(self, unknowns: np.ndarray, rows: np.ndarray, near: float = _NEAR) -> np.ndarray:
         """(row, channel, unknown, sample), unweighted."""
         scales = self.forward.scales(unknowns, self.signals[rows])
+        # The slope by a wave's speed is in proportion to its amplitude, however small that is.
+        scales[:, self.is_wave] = abs(unknowns[:, self.is_wave])
         is_kept = (abs(unknowns - self._linearised_at[rows]) <= near * scales).all(axis=1) & bool(unknowns.shape[1])
         if not is_kept.all():
             new = rows[~is_kept]

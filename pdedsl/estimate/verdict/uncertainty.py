@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from pdedsl.estimate.normal import Z_95, diagonal, outer
-from pdedsl.estimate.optimise.many_starts import error_factors, has_many_starts
+from pdedsl.estimate.optimise.many_starts import error_factors, has_many_starts, information_gains
 from pdedsl.estimate.optimise.priors import VAGUE, Prior
 from pdedsl.estimate.optimise.refinement import Fit
 
@@ -61,6 +61,11 @@ def uncertainty_of(fit: Fit, rows: np.ndarray) -> Uncertainty:
         covariance = covariance * outer(_factors_of_weak(fit, rows, matrix, covariance))
     if fit.maps and not fit.experiment.system.is_linear:
         covariance = covariance + outer(_UNEVEN * sharing.step(*_pull_of_volume(fit, rows, matrix), prior.held))
+    if (is_wave := posterior.is_wave).any():
+        # Faint short waves seem to tell much of how fast they run, but the fit may have made them up.
+        gains = information_gains(posterior, fit.optimum, rows, is_wave)
+        is_constant = np.isin(np.arange(len(is_wave)), list(heads.constants.values()))
+        covariance = covariance * outer(np.where(is_constant, gains.clip(1), 1))
     if has_many_starts(posterior, fit.optimum):
         covariance = covariance * outer(error_factors(posterior, fit.optimum, fit.determined))
 
