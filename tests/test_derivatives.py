@@ -112,6 +112,13 @@ def test_the_torch_function_has_the_gradient_of_a_closed_form():
     assert list(map(float, gradients[0])) == pytest.approx(list(map(float, gradients[1])), rel=1e-3)
 
 
+def test_the_gradient_of_a_smooth_wave_amplifies_no_short_one():
+    shape = torch.sin(torch.pi * (torch.arange(128.0, dtype=torch.float64) + 0.5) / 128)[None]
+    start, solve = shape.clone().requires_grad_(), pdedsl.solver("u_tt = c^2*u_xx\nx in [0, 1]\nu = 0 on boundary")
+    (solve({"u": start, "u_t": 0 * shape}, [0, 1], {"c": 1.3})["u"][0, 1] ** 2).sum().backward()
+    assert (start.grad - 2 * np.cos(1.3 * np.pi) ** 2 * shape).abs().max() < 1e-3
+
+
 def test_a_signal_is_solved_the_same_whatever_was_solved_before_it_or_beside_it():
     solve, start = pdedsl.solver(ROD), torch.tensor([[400.0], [0.5], [0.1]]).expand(3, 8).double()
     given = {"D": 0.05, "f": lambda u: torch.sin(u)}

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from movies import boxes, rings
+from scipy.integrate import solve_ivp
 
 import pdedsl
 from pdedsl.estimate.optimise.krylov import solve_together
@@ -96,7 +97,7 @@ def test_a_drum_with_a_rough_start():
 def test_dead_pixels_and_the_noise_of_a_cameras_lines():
     case = boxes.decay(0, count=32, frames=8, noise=0.2)
     u = case.data["u"] + 0.05 * np.random.default_rng(0).normal(size=(8, 32, 1))
-    u[:, [3, 17, 20], [9, 9, 30]] = 0.7
+    u[:, [3, 17, 20], [9, 9, 30]], u[5] = 0.7, np.nan
     result = pdedsl.fit(case.text, case.data | {"u": u}, axes="t,x,y")
     (signal,) = result.signals
     assert signal.status == "ok" and max(map(abs, misses(signal, case.truth))) < 1.2
@@ -127,6 +128,31 @@ def chaos(forcing, noise):
         "t": 20 + 0.5 * np.arange(200),
         "x": x,
     }
+
+
+def test_lorenzs_system_is_cut_into_windows():
+    def rates(t, u):
+        return [10 * (u[1] - u[0]), u[0] * (28 - u[2]) - u[1], u[0] * u[1] - 8 / 3 * u[2]]
+
+    t = np.arange(600) / 50
+    u = solve_ivp(rates, (-5, 12), [4, 5, 6], t_eval=t, rtol=1e-9, atol=1e-9).y
+    data = dict(zip("pqw", u + 0.4 * np.random.default_rng(0).normal(size=u.shape), strict=True), t=t)
+    (signal,) = pdedsl.fit("lumped p, q, w\np_t = s*(q - p)\nq_t = p*(r - w) - q\nw_t = p*q - b*w", data).signals
+    assert signal.status == "ok" and max(map(abs, misses(signal, {"s": 10, "r": 28, "b": 8 / 3}))) < 1.5
+
+
+def test_a_source_finer_than_knots_can_hold_is_a_map():
+    t, x, random = np.linspace(0, 4, 321), np.array([0.2, 0.5]), np.random.default_rng(0)
+    speeds, phases, rates = random.uniform(20, 60, 9), random.uniform(0, 7, 9), (np.pi * np.arange(1, 60, 2)) ** 2
+    waves = np.exp(1j * phases) * (np.exp(1j * np.outer(t, speeds))[:, None] - np.exp(-np.outer(t, rates))[..., None])
+    modes = (waves / (rates[:, None] + 1j * speeds)).real.sum(axis=2) * 4 / np.sqrt(rates)
+    u = modes @ np.sin(np.outer(np.sqrt(rates), x))
+    text = "u_t = u_xx + q(t)\nx in [0, 1]\nu = 0 on boundary\nu = 0 at t = 0"
+    (signal,) = pdedsl.fit(text, {"u": u + 0.03 * u.std() * random.normal(size=u.shape), "t": t, "x": x}).signals
+    found = signal.coefficients["q"]
+    truth = np.cos(np.outer(found.at[0], speeds) + phases).sum(axis=1)
+    assert signal.status == "ok" and np.std(found.value - truth) < 0.15 * np.std(truth)
+    assert np.mean((found.interval[0] <= truth) & (truth <= found.interval[1])) > 0.9
 
 
 def test_chaos_is_fitted_between_gaps():

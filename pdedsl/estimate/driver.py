@@ -14,7 +14,7 @@ from pdedsl import progress
 from pdedsl.estimate.answers import DECISIVE, Answer, answers_of, by_fit, handicap
 from pdedsl.estimate.declared_grid import Origin, origin_of
 from pdedsl.estimate.guess.search import Minima, search
-from pdedsl.estimate.guess.weak import WeakForm, has_weak_form, is_linear
+from pdedsl.estimate.guess.weak import WeakForm, has_weak_form, is_linear, is_logged_whole
 from pdedsl.estimate.guess.windows import split_if_chaotic
 from pdedsl.estimate.mapping import mappable, with_few_knots, with_maps
 from pdedsl.estimate.model.experiment import Experiment
@@ -36,6 +36,10 @@ _UNUSUAL = 1e-3
 _MOST_WORK = 3e9
 # A start is very rough if it has taken this many times the usual modes.
 _ROUGH = 4
+# Of windows that leave a pattern.
+_HALVINGS = 2
+# The frames from which a search among lumped states costs more than the ties that it might find are worth.
+_LONG = 2000
 # The signals that try a shared function's first guess, which is poor if it is typically off by this share.
 _PILOTS, _POOR = 4, 0.25
 
@@ -49,7 +53,7 @@ def first_guess(experiment: Experiment, population: Population | None = None) ->
             guess[run.rows] = first_guess(run.alone, population)
         guess[:, shared] = np.median(guess[:, shared], axis=0)
         return guess
-    if not has_weak_form(experiment):
+    if not (has_weak_form(experiment) or (is_logged_whole(experiment) and len(experiment.data.times) > _LONG)):
         return None
     progress.stage("projecting the equations")
     return WeakForm(experiment).solve(population)
@@ -103,7 +107,7 @@ class Driver:
         return [self._in_more_detail(answer, names) for answer in answers], origin
 
     def _piloted(self, experiment: Experiment, guess: np.ndarray) -> np.ndarray:
-        """Among many signals a shared function bends to follow the weak form's own errors. A fit of a few shows that."""
+        """Among many signals a shared function bends to the weak form's own errors, which a fit of a few shows."""
         heads = experiment.heads
         if len(experiment) <= 2 * _PILOTS or not (heads.shared & heads.in_function).any() or experiment.is_clean:
             return guess
@@ -126,9 +130,19 @@ class Driver:
     def _in_more_detail(self, answer: Answer, names: list[str]) -> Answer:
         """With maps, where modes or knots ran out before the fit came down to the noise."""
         fit, is_alone = answer.fit, not self._is_joint(answer.fit.experiment) or len(answer.fit.experiment) == 1
-        if answer.is_sound or fit.maps or fit.windows is not None or not is_alone:
+        if fit.maps or fit.windows is not None or not is_alone:
             return answer
-        if not (fit.is_at_finest(answer.row) or self._prefers_maps(fit)[answer.row]):
+        # Detail that a function cannot hold looks like an error of the equation, or like noise that is correlated.
+        is_correlated = any(
+            row == answer.row and noise.model.spectrum for (row, _), noise in fit.posterior.noises.items()
+        )
+        if answer.is_sound:
+            is_wanted = (
+                bool(names) and is_correlated and (fit.is_at_finest(answer.row) or fit.wants_more[answer.row, 1])
+            )
+        else:
+            is_wanted = bool(names) or fit.is_at_finest(answer.row) or self._prefers_maps(fit)[answer.row]
+        if not is_wanted:
             return answer
         alone = fit.experiment.select(np.array([answer.row]))
         if not names and (alone.family.steady or alone.parts or alone.keeps_positive or np.isinf(answer.misfit)):
@@ -147,16 +161,20 @@ class Driver:
 
     def _from(self, experiment: Experiment, guess: np.ndarray | None) -> list[Answer]:
         if guess is None:
-            return self._searched(experiment, None, thorough=False)
+            return self._in_windows(experiment, None) or self._searched(experiment, None, thorough=False)
         return self._in_windows(experiment, guess) or self._resolved(experiment, experiment.heads.off_bounds(guess))
 
-    def _in_windows(self, experiment: Experiment, guess: np.ndarray) -> list[Answer] | None:
+    def _in_windows(self, experiment: Experiment, guess: np.ndarray | None) -> list[Answer] | None:
         """If it is one chaotic signal."""
-        if self.together or len(experiment) > 1 or not (split := split_if_chaotic(experiment, guess)):
-            return None
-        windows, begins, guess = split
-        starts = np.repeat(experiment.heads.off_bounds(guess), len(begins), axis=0)
-        return answers_of(replace(Driver()._resolved(windows, starts)[0].fit, windows=begins))
+        windows = None if self.together or len(experiment) > 1 else split_if_chaotic(experiment, guess)
+        found: list[Answer] = []
+        while windows and not (found and found[-1].is_sound):
+            begins = experiment.data.times[windows.firsts]
+            starts = np.repeat(experiment.heads.off_bounds(windows.guess), len(begins), axis=0)
+            found += answers_of(replace(Driver()._resolved(windows.as_signals, starts)[0].fit, windows=begins))
+            windows = windows.shorter(found[-1].heads[None]) if len(found) < _HALVINGS + 1 else None
+        # Short windows would hide an error of the equation, so they count only if they leave none.
+        return [found[-1] if found[-1].is_sound else found[0]] if found else None
 
     def _resolved(self, experiment: Experiment, guess: np.ndarray) -> list[Answer]:
         """Doubles the modes of latent functions for as long as their number matters."""
@@ -266,9 +284,8 @@ class Driver:
             return answers
         good = [answer for answer in answers if answer.is_sound][:100]
         hints = np.median(_heads_of(good, experiment), axis=0, keepdims=True) if good else None
-        is_trusted = (
-            hints is None if has_searched else is_linear(experiment.system, tuple(experiment.heads.layout.slices))
-        )
+        is_unique = experiment.system.is_local and is_linear(experiment.system, tuple(experiment.heads.layout.slices))
+        is_trusted = hints is None if has_searched else is_unique
 
         def is_doubtful(answer: Answer) -> bool:
             fit = answer.fit

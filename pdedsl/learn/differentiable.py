@@ -30,6 +30,8 @@ Coefficient = float | torch.Tensor | Callable[..., torch.Tensor]
 
 # Between the places at which a function of fields or of time is called, by its number of arguments.
 _INTERVALS = {1: 256, 2: 32, 3: 12, 4: 8}
+# A function of time alone gets two for each frame, up to this many.
+_MOST_INTERVALS = 4096
 # The share of its known range by which a field may leave it, and how often that range is widened.
 _OVERSHOOT, _WIDENINGS = 0.01, 6
 # Signals share the places at which a function is called if each covers this share of their range.
@@ -153,7 +155,7 @@ class DifferentiableSolver:
     ) -> torch.Tensor:
         counts, signals = tuple(states.shape[2:]), len(states)
         grid, knots, columns = Grid(self.system.axes, counts), {}, {}
-        spans = dict(zip(self._arguments, ranges, strict=True)) | {"t": np.sort(self.system.direction * times[[0, -1]])}
+        spans = dict(zip(self._arguments, ranges, strict=True)) | {"t": np.sort(self.system.direction * times)}
         for name in (*self.system.constants, *self.system.functions):
             if name not in coefficients:
                 raise InputError(f"the coefficients lack {call(name, self.family.arguments[name])}")
@@ -225,7 +227,8 @@ class DifferentiableSolver:
             return np.linspace(*grid.axes[k].ends, 1 + round(2 * np.ptp(grid.axes[k].ends) / grid.spacings[k]))
         if argument not in spans:
             raise InputError(f"the solver cannot tell the range of {argument}")
-        return np.linspace(spans[argument][0], spans[argument][1], 1 + _INTERVALS[arguments])
+        intervals = max(_INTERVALS[arguments], min(2 * (len(spans[argument]) - 1), _MOST_INTERVALS) * (arguments == 1))
+        return np.linspace(spans[argument][0], spans[argument][-1], 1 + intervals)
 
 
 def _alike(ranges: np.ndarray, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

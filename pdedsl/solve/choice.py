@@ -43,6 +43,8 @@ _PATIENCE = 30_000
 _COURANT = 1.0
 # The longest explicit step, times the spectral radius.
 _STABLE = 3.0
+# And times the frequency of a wave that nothing damps.
+_STABLE_TURNING = 1.0
 # Centred differences oscillate from a cell Péclet number of 2 on, which round numbers may hit exactly.
 RESOLVED = 2 - 1e-6
 # The cost of solving the steady equations, in evaluations of the rate.
@@ -263,9 +265,14 @@ class Chooser:
         # A smooth solution can take unstable steps for a while, and a rough change would blow up on them.
         grid = self.grid(resolution.counts, resolution.gradings)
         frozen = Frozen.at(self.system, self.layout, grid, parameters, start, times, pooled=True)
-        radius = _radius(*frozen.spectrum(grid.spacings)[1:], resolution.accuracy) + 1e-300
+        _, damping, frequency = frozen.spectrum(grid.spacings)
+        radius = _radius(
+            damping, frequency * (1 if resolution.upwind else _STABLE / _STABLE_TURNING), resolution.accuracy
+        )
         # Rounded, so that nearby values share a solver.
-        return replace(resolution, step=min(resolution.step, 1.1 ** math.floor(math.log(_STABLE / radius, 1.1))))
+        return replace(
+            resolution, step=min(resolution.step, 1.1 ** math.floor(math.log(_STABLE / (radius + 1e-300), 1.1)))
+        )
 
     def robust(
         self, counts: tuple[int, ...], parameters: np.ndarray, start: np.ndarray, times: np.ndarray, survey: Survey

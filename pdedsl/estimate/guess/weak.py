@@ -20,6 +20,7 @@ from pdedsl.estimate.optimise.gauss_newton import Objective, Optimum, minimise
 from pdedsl.estimate.optimise.priors import Population, Prior
 from pdedsl.estimate.optimise.smoothness import maximise_evidence
 from pdedsl.language.calculus import Apply, plain, pointwise
+from pdedsl.language.family import NO_AXIS
 from pdedsl.lowering.system import System
 from pdedsl.solve.backends.threads import for_each
 from pdedsl.solve.solution import Resolution
@@ -28,6 +29,9 @@ from pdedsl.solve.space.splines import apply_along
 _NOISE_SHARE = 0.03
 # The frames that tell noise from signal, and the share of the normal equations that may be taken off as noise.
 _FRAMES_FOR_NOISE, _MOST_NOISE = 16, 0.9
+_FRAMES_OF_A_LOG = 100
+# Lumped states have no modes to tell them more, so they get more tests while those hold fewer numbers than this.
+_MOST_TESTS, _NUMBERS_OF_TESTS = 48, 2_000_000
 # By number of axes.
 _MOST_MODES = {1: 64, 2: 10, 3: 5}
 _MOST_NODES = {1: 1024, 2: 96, 3: 32}
@@ -43,6 +47,14 @@ def has_weak_form(experiment: Experiment) -> bool:
     for axis, line in zip(experiment.family.axes, lattice.coordinates, strict=True):
         enough &= not axis.is_unbounded and bool(axis.count or 8 * np.ptp(line) > axis.ends[1] - axis.ends[0])
     return enough and set(experiment.family.field_names) <= set(experiment.data.values)
+
+
+def is_logged_whole(experiment: Experiment) -> bool:
+    """Whether it has lumped states alone, and the data hold all of them often enough for a weak form."""
+    family, system = experiment.family, experiment.system
+    if family.space_names or experiment.parts or system.readings or system.outputs or not len(experiment.heads):
+        return False
+    return len(experiment.data.times) >= _FRAMES_OF_A_LOG and set(family.field_names) <= set(experiment.data.values)
 
 
 @lru_cache(maxsize=64)
@@ -66,9 +78,9 @@ class TimeTests:
     of_rates: np.ndarray
 
     @classmethod
-    def at(cls, times: np.ndarray) -> TimeTests:
+    def at(cls, times: np.ndarray, most: int = _MOST_TESTS) -> TimeTests:
         frames = len(times)
-        count = min(frames - 1, max(8, min(frames // 4, 48)))
+        count = min(frames - 1, max(8, min(frames // 4, most)))
         tests = np.sqrt(2 / frames) * np.cos(
             np.pi * np.outer(np.arange(1, count + 1), np.arange(frames) + 0.5) / frames
         )
@@ -98,18 +110,22 @@ class WeakForm:
         self.experiment, lattice, system = experiment, experiment.lattice, experiment.system
         axes, problem = system.axes, experiment.problem
         counts = tuple(
-            a.count or int(np.clip(len(c), 16, _MOST_NODES[len(axes)]))
+            a.count or int(np.clip(len(c), 2 if a.name == NO_AXIS else 16, _MOST_NODES[len(axes)]))
             for a, c in zip(axes, lattice.coordinates, strict=True)
         )
         spectral = all(axis.periodic for axis in axes) and not problem.step
         accuracy = 4 if (spectral or not any(axis.count for axis in axes)) and problem.is_smooth() else 2
         self.solver = problem.solver(Resolution(counts, "explicit", accuracy))
-        self.times, self.tests = lattice.times, TimeTests.at(lattice.times)
+        has_space = bool(experiment.family.space_names)
+        most = max(_MOST_TESTS, 0 if has_space else _NUMBERS_OF_TESTS // len(lattice.times))
+        self.times, self.tests = lattice.times, TimeTests.at(lattice.times, most)
         self.mass = np.array([not state.algebraic for state in system.states for _ in state.parts])[:, None, None]
         self.states = experiment.states_on(self.solver.grid)
-        self.states = self.states if self.linear or self._is_clean else self._smoothed()
-        self.modes = self._significant_modes()
-        self.modes = self._without_noisy_modes()
+        self.modes = [np.eye(1, counts[0])]
+        if has_space:
+            self.states = self.states if self.linear or self._is_clean else self._smoothed()
+            self.modes = self._significant_modes()
+            self.modes = self._without_noisy_modes()
         self.projected = self.project(self.states.swapaxes(1, 2))
         rows = len(self.tests.of_values) * self.projected.shape[-1]
         self.counts = np.full((len(experiment), len(self.mass)), float(rows))

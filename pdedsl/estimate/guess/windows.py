@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import NamedTuple
+import itertools
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pdedsl.data.joining import joined
 from pdedsl.data.observations import Observations
-from pdedsl.estimate.guess.weak import WeakForm, has_weak_form
+from pdedsl.estimate.guess.weak import WeakForm, has_weak_form, is_logged_whole
 from pdedsl.estimate.model.experiment import Experiment
 from pdedsl.estimate.model.latents import Latents
 from pdedsl.estimate.model.stepping import Stepping
@@ -22,24 +22,54 @@ _PER_WINDOW = (2.0, 8.0)
 _FEWEST_FRAMES = 8
 # A step between readings is a gap if it is this many times as long as usual.
 _GAP = 4
-# One solution may idle for a while, so a few like it are tried: each is this share off the start.
-_SOLUTIONS, _APART = 4, 0.2
+# One solution may idle for a while, so a few like it are tried: with these shares off the start and the guess.
+_SOLUTIONS, _APART, _OFF = 4, 0.2, 0.05
+# The size of the change, to which it is brought back after each of so many legs, lest it level off at the signal's.
+_CHANGE, _LEGS = 1e-10, 6
 
 
-class Windows(NamedTuple):
-    """Signals that share every unknown, the time at which each begins, and a guess (1, output) of their heads."""
+@dataclass(frozen=True)
+class Windows:
+    """Of `length` frames within the `stretches` of one signal, with a `guess` (1, output) of its heads."""
 
-    experiment: Experiment
-    begins: np.ndarray
+    whole: Experiment
+    stretches: list[range]
+    length: int
     guess: np.ndarray
 
+    @property
+    def firsts(self) -> np.ndarray:
+        """The last window ends with the data, where a forecast begins; a few frames before it may go unused."""
+        frames, length = len(self.whole.data.times), self.length
+        inner = [first for own in self.stretches for first in own[: max(0, len(own) - length + 1) : length]]
+        return np.array([0, *(first for first in inner if length <= first <= frames - 2 * length), frames - length])
 
-def split_if_chaotic(experiment: Experiment, guess: np.ndarray) -> Windows | None:
+    @property
+    def as_signals(self) -> Experiment:
+        """They share every unknown. A stated start is that of the first window alone."""
+        family = self.whole.family
+        family = replace(family, starts=(), unknowns=tuple(replace(own, shared=True) for own in family.unknowns))
+        # Noise in the short waves of a start would set it on another course, so they need the prior of a map.
+        has_maps = True if family.space_names and not self.whole.is_clean else None
+        return replace(self.whole, family=family, data=_cut(self.whole, self.firsts, self.length), has_maps=has_maps)
+
+    def shorter(self, guess: np.ndarray) -> Windows | None:
+        """For lumped states."""
+        if self.whole.family.space_names or self.length < 2 * _FEWEST_FRAMES:
+            return None
+        return replace(self, length=self.length // 2, guess=guess)
+
+
+def split_if_chaotic(experiment: Experiment, guess: np.ndarray | None) -> Windows | None:
     data, family = experiment.data, experiment.family
     frames = len(data.times)
     # In a linear system a change grows no faster than the solution itself can.
     if experiment.parts or family.time.backward or frames < 2 * _FEWEST_FRAMES or experiment.system.is_linear:
         return None
+    if guess is None:
+        if not is_logged_whole(experiment):
+            return None
+        guess = WeakForm(experiment).solve()
     is_read = np.asarray(np.isfinite(list(data.values.values())).all(axis=(0, 1)))
     stretches = _stretches(data.times, np.unique(data.frame[is_read]))
     guess = _guess_between_gaps(experiment, is_read, stretches, guess)
@@ -48,18 +78,11 @@ def split_if_chaotic(experiment: Experiment, guess: np.ndarray) -> Windows | Non
         return None
     # The error of a start that is taken from a noisy frame must stay smaller than the signal.
     noise = np.max(experiment.noise / experiment.spread).clip(1e-9, 1)
-    each = np.clip(np.sqrt(1 - noise**2) / noise, *_PER_WINDOW)
+    # Among a few states it grows far faster at some times than on average, which a field evens out.
+    each = np.clip(np.sqrt(1 - noise**2) / noise * bool(family.space_names), *_PER_WINDOW)
     count = np.ceil(np.log(growth) / np.log(each) * frames * np.median(np.diff(data.times)) / np.ptp(data.times))
     length = min(max(int(frames // count), _FEWEST_FRAMES), max(map(len, stretches)), frames // 2)
-    # The last window ends with the data, where a forecast begins; a few frames before it may go unused.
-    inner = [first for own in stretches for first in own[: len(own) - length + 1 : length] if len(own) >= length]
-    firsts = np.array([0, *(first for first in inner if length <= first <= frames - 2 * length), frames - length])
-
-    # A stated start is that of the first window alone.
-    family = replace(family, starts=(), unknowns=tuple(replace(unknown, shared=True) for unknown in family.unknowns))
-    # Noise in the short waves of a start would set it on another course, so they need the prior of a map.
-    windows = replace(experiment, family=family, data=_cut(experiment, firsts, length))
-    return Windows(replace(windows, has_maps=None if experiment.is_clean else True), data.times[firsts], guess)
+    return Windows(experiment, stretches, length, guess)
 
 
 def _stretches(places: np.ndarray, read: np.ndarray) -> list[range]:
@@ -81,9 +104,10 @@ def _guess_between_gaps(
         index = np.searchsorted(line, data.points[:, axis])[data.point]
         widest = max(_stretches(line, np.unique(index[is_read])), key=len)
         keep &= (index >= widest.start) & (index < widest.stop)
-    if keep.all() or not has_weak_form(unbroken := replace(experiment, data=data.select_samples(keep))):
+    if keep.all():
         return guess
-    return WeakForm(unbroken).solve()
+    unbroken = replace(experiment, data=data.select_samples(keep))
+    return WeakForm(unbroken).solve() if has_weak_form(unbroken) or is_logged_whole(unbroken) else guess
 
 
 def _cut(experiment: Experiment, firsts: np.ndarray, length: int) -> Observations:
@@ -106,22 +130,36 @@ def _growth(experiment: Experiment, guess: np.ndarray) -> float:
     """By how much a small, smooth, random change of the start has grown at the last frame; 1 if it has levelled off."""
     solves, which = Stepping(Latents(experiment)), np.zeros(1, int)
     unknowns = solves.latents.around(guess)
-    solver = experiment.problem.solver(solves.converge(unknowns, which, 3e-2).resolution)
+    times, logs = experiment.sampling.times, []
+    legs = list(itertools.pairwise(np.linspace(times[0], times[-1], 1 + _LEGS)))
+    # Over the whole record no two grids would agree.
+    early = solves.converge(unknowns, which, 1e-2, Sampling(np.array(legs[0]), experiment.data.points), effort=0.05)
+    solver, most_steps = experiment.problem.solver(early.resolution), 2000 + 20 * int(early.solution.steps.max())
     first = solves.latents.on_grid(unknowns, which, solver.grid)
-    phases = np.outer(np.arange(1, 1 + _SOLUTIONS), np.arange(1, 13) ** 2)[..., None]
-    angles = 2 * np.pi * np.outer(np.arange(1, 13), np.arange(first.shape[-1])) / first.shape[-1]
-    waves = np.cos(phases + angles).sum(axis=1).reshape(_SOLUTIONS, *[1] * (first.ndim - 2), -1)
-    waves /= waves.std()
-    starts = np.concatenate([first, first * np.exp(_APART * waves[1:])])
+    states, nodes = first.shape[1], first.shape[-1] if experiment.family.space_names else 1
+    phases = np.multiply.outer(np.arange(1, 1 + _SOLUTIONS * states), np.arange(1, 13) ** 2)[..., None]
+    waves = np.cos(phases + 2 * np.pi * np.outer(np.arange(1, 13), np.arange(nodes)) / nodes).sum(axis=1)
+    waves = waves.reshape(_SOLUTIONS, states, *[1] * (first.ndim - 3), nodes) / waves.std()
+    here = np.concatenate([first, first * np.exp(_APART * waves[1:])])
     # By a factor: whatever is added ahead of a front that invades an unstable 0 grows, and that is no chaos.
-    states = [np.stack([starts, starts * (1 + 1e-10 * waves)], axis=1).reshape(-1, *first.shape[1:])]
-    parameters = np.repeat(solves.latents.parameters(unknowns, which), 2 * _SOLUTIONS, axis=0)
-    times, nowhere = experiment.sampling.times, experiment.data.points[:1]
-    middle = np.searchsorted(times, (times[0] + 2 * times[-1]) / 3).clip(1, len(times) - 2)
-    for own in (times[: middle + 1], times[middle:]):
-        states.append(solver.run(parameters, states[-1], Sampling(own, nowhere), Group(2), solves.most_steps).last)
-    pairs = np.reshape(states, (3, _SOLUTIONS, 2, -1))
-    # Relative to the solution's own size: a small seed that multiplies is no chaos, and nor is a shock that shifts.
-    gaps = np.std(pairs[:, :, 1] - pairs[:, :, 0], axis=2) / (np.std(pairs[:, :, 0], axis=2) + 1e-300) + 1e-300
-    growths = np.where(gaps[2] > 3 * gaps[1], gaps[2] / gaps[0], 1.0)
-    return float(np.sort(growths)[_SOLUTIONS // 2])
+    change, within = _CHANGE * here * waves, tuple(range(1, first.ndim))
+
+    def gap() -> np.ndarray:
+        """Relative to the solution's own size: a small seed that multiplies is no chaos, nor a shock that shifts."""
+        return np.std(change, axis=within, keepdims=True) / np.std(here, axis=within, keepdims=True) / _CHANGE
+
+    varied = np.repeat(unknowns, _SOLUTIONS, axis=0)
+    varied[1:, : guess.shape[1]] *= 1 + _OFF * np.cos(
+        np.outer(np.arange(1, _SOLUTIONS), 2 + np.arange(guess.shape[1])) ** 2
+    )
+    parameters = np.repeat(
+        solves.latents.parameters(experiment.heads.clipped(varied), which.repeat(_SOLUTIONS)), 2, axis=0
+    )
+    nowhere = experiment.data.points[:1]
+    for ends in legs:
+        pairs = np.stack([here, here + np.nan_to_num(change / gap())], axis=1).reshape(-1, *first.shape[1:])
+        last = solver.run(parameters, pairs, Sampling(np.array(ends), nowhere), Group(2), most_steps).last
+        here, change = last[::2], last[1::2] - last[::2]
+        logs.append(np.log(gap().ravel()))
+    goes_on = np.sum(logs[2 * _LEGS // 3 :], axis=0) > np.log(3)
+    return float(np.exp(np.sort(np.where(goes_on, np.sum(logs, axis=0), 0))[_SOLUTIONS // 2]))

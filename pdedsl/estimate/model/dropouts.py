@@ -48,7 +48,7 @@ def _stuck(data: Observations, values: np.ndarray) -> np.ndarray:
     if len(data.times) < _FRAMES or len(data.points) <= 3 ** len(data.axes) or not data.every_point_in_every_frame:
         return is_stuck
     frames = values.reshape(len(values), len(data.times), -1)
-    is_stuck = (frames[:, 0] == frames[:, 1]) & (frames[:, 0] == frames[:, -1])
+    is_stuck = np.fmax.reduce(frames, axis=1) == np.fmin.reduce(frames, axis=1)
     # One at an end of a line may be held there.
     is_stuck[:, [0, -1]] &= len(data.axes) > 1
     if is_stuck.any():
@@ -56,11 +56,12 @@ def _stuck(data: Observations, values: np.ndarray) -> np.ndarray:
 
         places, (signal, point) = data.points / (np.ptp(data.points, axis=0) + 1e-300), np.nonzero(is_stuck)
         near = KDTree(places).query(places[point], 1 + 2 * len(data.axes))[1][:, 1:]
-        bends = np.diff(frames[signal[:, None], :, near], 2)
-        is_live = ((bends[..., 1:] * bends[..., :-1] < 0).mean(axis=2) > 0.3) & (
-            (np.diff(frames[signal[:, None], :, near]) != 0).mean(axis=2) > 0.7
-        )
-        is_stuck[signal, point] = (np.ptp(frames[signal, :, point], axis=1) == 0) & (is_live.mean(axis=1) > 0.5)
+        steps = np.diff(frames[signal[:, None], :, near])
+        turns = np.diff(steps)[..., 1:] * np.diff(steps)[..., :-1]
+        is_live = (turns < 0).sum(axis=2) > 0.3 * np.isfinite(turns).sum(axis=2)
+        is_live &= (steps == 0).sum(axis=2) < 0.3 * np.isfinite(steps).sum(axis=2)
+        readings = np.isfinite(frames[signal, :, point]).sum(axis=1)
+        is_stuck[signal, point] = (readings >= _FRAMES) & (is_live.mean(axis=1) > 0.5)
     return is_stuck
 
 

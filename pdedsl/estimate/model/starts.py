@@ -27,6 +27,8 @@ _FEWEST_UNSEEN = {1: 14, 2: 7, 3: 4}
 _DENSE = 8
 # By number of axes: starts are maps where the Jacobian of their modes would hold more numbers than this.
 _MOST_NUMBERS = {1: 3e7, 2: 5e6, 3: 5e6}
+# So are those of one movie from this many modes on: what the modes leave out would grow, and a map costs less.
+_FEW_MODES = 60
 # A map that its first frame does not show has this many times as many amplitudes as there are sensors along an axis.
 _BEYOND_SENSORS = 2
 
@@ -93,7 +95,7 @@ def uses_maps(experiment: Experiment) -> bool:
                 experiment, name, lattice.values[:, channel, 0], noise, [most + 1] * len(system.axes)
             )
             modes += math.prod(with_margin(count, len(needed)) for count in needed)
-            if max(needed) > most:
+            if max(needed) > most or (is_movie(experiment) and len(experiment) == 1 and modes > _FEW_MODES):
                 return True
     return modes * len(data.frame) * len(experiment.channels) > numbers
 

@@ -265,7 +265,7 @@ def refine(
             )
             is_waiting = is_finer & ~is_coarse
         # The noise is chosen once the grid is right, and again for as long as that moves the fit.
-        is_due = ~sharing.any(is_coarse) & (~is_weighed[pending] | (gained > _SETTLED)) & (remaining > 0)
+        is_due = ~sharing.any(is_coarse) & sharing.any(~is_weighed[pending] | (gained > _SETTLED)) & (remaining > 0)
         is_changed = np.zeros(len(pending), bool)
         if is_due.any():
             rows = pending[is_due]
