@@ -75,6 +75,8 @@ class Spectrum:
     variances: np.ndarray
     size: float
     updates: int = 0
+    # Whether some band's prior still keeps the map from what the data clearly show.
+    is_too_narrow: bool = False
 
     @classmethod
     def first(cls, entry: Map, signal: int) -> Spectrum:
@@ -104,9 +106,11 @@ class Spectrum:
         power, noise = self.bands.means(amplitudes**2) / determined**2, self.variances * (1 / determined - 1)
         # Far from the optimum, a map makes up for its linearisation with detail that it will not keep.
         factors = np.minimum(self._likeliest(power, noise).variances / self.variances, _GROWTH)
+        is_too_narrow = bool(((factors == _GROWTH) & (power > 3 * noise) & (determined < 0.5)).any())
         # The draws' own scatter would keep a band near the noise swinging, so later updates count less and less.
+        variances = self.variances * factors ** (1 if is_too_narrow else min(1, 2 / (1 + self.updates)))
         return replace(
-            self, variances=self.variances * factors ** min(1, 2 / (1 + self.updates)), updates=self.updates + 1
+            self, variances=variances, updates=self.updates + (not is_too_narrow), is_too_narrow=is_too_narrow
         )
 
     def _likeliest(self, power: np.ndarray, noise: np.ndarray) -> Spectrum:

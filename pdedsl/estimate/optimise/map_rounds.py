@@ -87,6 +87,9 @@ def _rounds(
             (optimum.unknowns[pending, :heads] - before) ** 2 > _STILL**2 * optimum.variances[pending, :heads]
         ).any(axis=1)
         shares = gained / np.maximum(1, slight * sharing.total(posterior.absorbed[pending].sum(axis=1)))
+        has_moved |= [
+            any(own.is_too_narrow for own in maps[row].spectra) and not maps[row].has_edges for row in pending
+        ]
         # A band near the noise may come and go for ever, and gain a little each time.
         goes_on = sharing.any(has_moved | ((shares > 1) & (shares < last[pending] / 2)) | (shares > _SWINGING))
         last[pending] = np.minimum(shares, last[pending])
