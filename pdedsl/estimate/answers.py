@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pdedsl.estimate.model.experiment import Experiment
 from pdedsl.estimate.optimise.refinement import Fit
 
 # The difference in chi-squared at which the odds between two answers are 100 to 1.
@@ -57,6 +58,14 @@ def by_fit(answers: Iterable[Answer]) -> dict[Fit, tuple[np.ndarray, np.ndarray]
     for number, answer in enumerate(answers):
         groups.setdefault(answer.fit, []).append((number, answer.row))
     return {fit: (np.array(pairs)[:, 0], np.array(pairs)[:, 1]) for fit, pairs in groups.items()}
+
+
+def heads_of(answers: list[Answer], experiment: Experiment) -> np.ndarray:
+    """(answer, output), on the knots of this experiment."""
+    values = np.empty((len(answers), len(experiment.heads)))
+    for fit, (numbers, rows) in by_fit(answers).items():
+        values[numbers] = experiment.heads.carried_from(fit.experiment.heads, fit.optimum.unknowns[rows])
+    return experiment.heads.clipped(values)
 
 
 def handicap(answer: Answer, other: Answer) -> float:

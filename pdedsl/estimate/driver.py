@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from pdedsl import progress
-from pdedsl.estimate.answers import DECISIVE, Answer, answers_of, by_fit, handicap
+from pdedsl.estimate.answers import DECISIVE, Answer, answers_of, by_fit, handicap, heads_of
 from pdedsl.estimate.declared_grid import Origin, origin_of
+from pdedsl.estimate.first_guess import first_guess, piloted
 from pdedsl.estimate.guess.search import Minima, search
-from pdedsl.estimate.guess.weak import WeakForm, has_weak_form, is_linear, is_logged_whole
+from pdedsl.estimate.guess.weak import is_linear
 from pdedsl.estimate.guess.windows import split_if_chaotic
 from pdedsl.estimate.mapping import mappable, with_few_knots, with_maps
 from pdedsl.estimate.model.experiment import Experiment
@@ -38,25 +38,6 @@ _MOST_WORK = 3e9
 _ROUGH = 4
 # Of windows that leave a pattern.
 _HALVINGS = 2
-# The frames from which a search among lumped states costs more than the ties that it might find are worth.
-_LONG = 2000
-# The signals that try a shared function's first guess, which is poor if it is typically off by this share.
-_PILOTS, _POOR = 4, 0.25
-
-
-def first_guess(experiment: Experiment, population: Population | None = None) -> np.ndarray | None:
-    if not len(experiment.heads):
-        return np.zeros((len(experiment), 0))
-    if experiment.runs and all(has_weak_form(run.alone) for run in experiment.runs):
-        guess, shared = np.empty((len(experiment), len(experiment.heads))), experiment.heads.shared
-        for run in experiment.runs:
-            guess[run.rows] = first_guess(run.alone, population)
-        guess[:, shared] = np.median(guess[:, shared], axis=0)
-        return guess
-    if not (has_weak_form(experiment) or (is_logged_whole(experiment) and len(experiment.data.times) > _LONG)):
-        return None
-    progress.stage("projecting the equations")
-    return WeakForm(experiment).solve(population)
 
 
 @dataclass(frozen=True)
@@ -77,7 +58,7 @@ class Driver:
             return answers, "map" if experiment.declares_grid else None
         guess = self.propose(experiment)
         guess = first_guess(experiment, self.population) if guess is None else guess
-        guess = None if guess is None else self._piloted(experiment, guess)
+        guess = None if guess is None else piloted(experiment, guess, self.population)
         answers, origin = self._from(experiment, guess), None
         if any(np.isinf(answer.misfit) for answer in answers) and experiment.comes_down_to_zero and guess is not None:
             # Where 0 is unstable, a start that dips under it by a little noise blows up.
@@ -89,9 +70,9 @@ class Driver:
             converged = experiment.without_grid()
             is_usable = all(answer.is_sound for answer in answers)
             if is_usable and answers[0].fit.windows is None:
-                others = self._resolved(converged, converged.heads.off_bounds(_heads_of(answers, converged)))
+                others = self._resolved(converged, converged.heads.off_bounds(heads_of(answers, converged)))
             else:
-                others = self._from(converged, _heads_of(answers, converged) if is_usable else guess)
+                others = self._from(converged, heads_of(answers, converged) if is_usable else guess)
             evidence = sum(map(handicap, others, answers))
             if evidence < -DECISIVE - sum(answer.strain for answer in answers):
                 origin = "grid"
@@ -105,19 +86,6 @@ class Driver:
         answers = self._second_tries(experiment, answers, has_searched=guess is None)
         answers = self._with_offsets(experiment, answers)
         return [self._in_more_detail(answer, names) for answer in answers], origin
-
-    def _piloted(self, experiment: Experiment, guess: np.ndarray) -> np.ndarray:
-        """Among many signals a shared function bends to the weak form's own errors, which a fit of a few shows."""
-        heads = experiment.heads
-        if len(experiment) <= 2 * _PILOTS or not (heads.shared & heads.in_function).any() or experiment.is_clean:
-            return guess
-        rows = np.linspace(0, len(experiment) - 1, _PILOTS).astype(int)
-        if (own := first_guess(few := experiment.select(rows))) is None:
-            return guess
-        fit = refine(few, few.heads.off_bounds(own), self.population, Detail())
-        found = _heads_of(answers_of(fit), experiment)
-        is_off = np.median(abs(guess[rows] - found) / heads.magnitudes(found)) > _POOR
-        return np.tile(np.median(found, axis=0), (len(guess), 1)) if is_off and fit.is_settled.all() else guess
 
     def _mapped(self, experiment: Experiment, names: list[str]) -> Answer:
         """For one signal."""
@@ -199,7 +167,7 @@ class Driver:
         ):
             return answers
         try:
-            guess = _heads_of([answers[row] for row in rows], subset)
+            guess = heads_of([answers[row] for row in rows], subset)
             richer = refine(subset, guess, self.population, detail, (_MOST_WORK - work - spent) * len(rows))
         except OutOfWork:
             return answers
@@ -255,7 +223,7 @@ class Driver:
         except OutOfWork:
             return answers
         places, tolerance = list(levelled.heads.constants.values()), 1 + len(experiment.frame) ** -0.5
-        gaps = (fit.optimum.unknowns[:, places] - _heads_of(before, levelled)[:, places]) ** 2
+        gaps = (fit.optimum.unknowns[:, places] - heads_of(before, levelled)[:, places]) ** 2
         is_as_good = fit.is_sound & (fit.misfit < tolerance * np.array([answer.misfit for answer in before]))
         is_as_good &= (gaps > 2 * DECISIVE * fit.optimum.variances[:, places]).any(axis=1)
         others = self._richer(fit, answers_of(fit), is_as_good)
@@ -283,7 +251,7 @@ class Driver:
         if not poor or not len(experiment.heads) or (self.together and not experiment.heads.shared.any()):
             return answers
         good = [answer for answer in answers if answer.is_sound][:100]
-        hints = np.median(_heads_of(good, experiment), axis=0, keepdims=True) if good else None
+        hints = np.median(heads_of(good, experiment), axis=0, keepdims=True) if good else None
         is_unique = experiment.system.is_local and is_linear(experiment.system, tuple(experiment.heads.layout.slices))
         is_trusted = hints is None if has_searched else is_unique
 
@@ -320,14 +288,6 @@ def _has_rough_unseen_start(answer: Answer) -> bool:
     fit = answer.fit
     determined = sum(fit.determined[answer.row, part].sum() for part, _ in fit.posterior.forward.latents.starts)
     return fit.windows is None and fit.detail.latents >= _ROUGH and determined > len(fit.experiment.data.points)
-
-
-def _heads_of(answers: list[Answer], experiment: Experiment) -> np.ndarray:
-    """(answer, output), on the knots of this experiment."""
-    values = np.empty((len(answers), len(experiment.heads)))
-    for fit, (numbers, rows) in by_fit(answers).items():
-        values[numbers] = experiment.heads.carried_from(fit.experiment.heads, fit.optimum.unknowns[rows])
-    return experiment.heads.clipped(values)
 
 
 def _constants_differ(fit: Fit, rows: np.ndarray, other: Fit) -> np.ndarray:

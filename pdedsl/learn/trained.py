@@ -10,7 +10,8 @@ import torch
 
 from pdedsl.data.observations import Observations
 from pdedsl.errors import InputError
-from pdedsl.estimate.driver import Driver, first_guess
+from pdedsl.estimate.driver import Driver
+from pdedsl.estimate.first_guess import first_guess
 from pdedsl.estimate.guess.weak import WeakForm, has_weak_form
 from pdedsl.estimate.model.experiment import Experiment
 from pdedsl.estimate.model.heads import Heads, argument_ranges, stored_knots, visited
