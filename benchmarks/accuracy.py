@@ -15,7 +15,7 @@ import pdedsl
 import reference
 from pdedsl.api.splitting import split_data
 from pdedsl.api.training import train_method
-from pdedsl.estimate.driver import first_guess
+from pdedsl.estimate.first_guess import first_guess
 from pdedsl.estimate.model.experiment import Experiment
 from pdedsl.estimate.model.heads import choose_knots
 from pdedsl.language.load import catalogue, load_family

@@ -119,6 +119,19 @@ def test_the_gradient_of_a_smooth_wave_amplifies_no_short_one():
     assert (start.grad - 2 * np.cos(1.3 * np.pi) ** 2 * shape).abs().max() < 1e-3
 
 
+def test_layers_given_at_the_nodes_conduct_in_series():
+    k = torch.where(torch.arange(16) < 8, 1.0, 100.0)[None]
+    solve = pdedsl.solver("u_t = (k(x)*u_x)_x\nx in [0, 1]\nu = 0 at x = 0\nu = 1 at x = 1")
+    u = solve({"u": torch.zeros(1, 16)}, [0, 5], {"k": k})["u"][0, 1]
+    assert float(u[3]) == pytest.approx(3.5 / 16 / (0.5 + 0.5 / 100), rel=1e-3)
+
+
+def test_a_field_at_rest_has_a_gradient_too():
+    a, solve = torch.zeros(1, dtype=torch.float64, requires_grad=True), pdedsl.solver("lumped y\ny_t = a*sin(t)")
+    solve({"y": torch.zeros(1, dtype=torch.float64)}, [0, 100], {"a": a})["y"][0, 1].backward()
+    assert float(a.grad) == pytest.approx(1 - np.cos(100), rel=1e-3)
+
+
 def test_a_signal_is_solved_the_same_whatever_was_solved_before_it_or_beside_it():
     solve, start = pdedsl.solver(ROD), torch.tensor([[400.0], [0.5], [0.1]]).expand(3, 8).double()
     given = {"D": 0.05, "f": lambda u: torch.sin(u)}

@@ -141,16 +141,18 @@ def test_lorenzs_system_is_cut_into_windows():
     assert signal.status == "ok" and max(map(abs, misses(signal, {"s": 10, "r": 28, "b": 8 / 3}))) < 1.5
 
 
-def test_a_source_finer_than_knots_can_hold_is_a_map():
+@pytest.mark.parametrize("level", [0, 30])
+def test_a_source_finer_than_knots_can_hold_is_a_map(level):
+    """Beside a large level, what the knots leave out looks like noise."""
     t, x, random = np.linspace(0, 4, 321), np.array([0.2, 0.5]), np.random.default_rng(0)
     speeds, phases, rates = random.uniform(20, 60, 9), random.uniform(0, 7, 9), (np.pi * np.arange(1, 60, 2)) ** 2
     waves = np.exp(1j * phases) * (np.exp(1j * np.outer(t, speeds))[:, None] - np.exp(-np.outer(t, rates))[..., None])
-    modes = (waves / (rates[:, None] + 1j * speeds)).real.sum(axis=2) * 4 / np.sqrt(rates)
-    u = modes @ np.sin(np.outer(np.sqrt(rates), x))
+    modes = (waves / (rates[:, None] + 1j * speeds)).real.sum(axis=2) - level * np.expm1(-np.outer(t, rates)) / rates
+    u = 4 * modes / np.sqrt(rates) @ np.sin(np.outer(np.sqrt(rates), x))
     text = "u_t = u_xx + q(t)\nx in [0, 1]\nu = 0 on boundary\nu = 0 at t = 0"
-    (signal,) = pdedsl.fit(text, {"u": u + 0.03 * u.std() * random.normal(size=u.shape), "t": t, "x": x}).signals
+    (signal,) = pdedsl.fit(text, {"u": u + 0.002 * random.normal(size=u.shape), "t": t, "x": x}).signals
     found = signal.coefficients["q"]
-    truth = np.cos(np.outer(found.at[0], speeds) + phases).sum(axis=1)
+    truth = level + np.cos(np.outer(found.at[0], speeds) + phases).sum(axis=1)
     assert signal.status == "ok" and np.std(found.value - truth) < 0.15 * np.std(truth)
     assert np.mean((found.interval[0] <= truth) & (truth <= found.interval[1])) > 0.9
 

@@ -3,6 +3,7 @@
 import gc
 import json
 import logging
+import re
 import sys
 from typing import Any
 
@@ -23,7 +24,8 @@ def run(app: click.Group) -> None:
     # The libraries make a million objects as they load, and searching those for garbage takes a fifth of the time.
     gc.set_threshold(100_000)
     try:
-        app(prog_name="pdedsl")
+        # A family such as "-laplace(u) = f" is no option.
+        app([re.sub(r"^(?=-[^-=]*[( *][^=]*=)", " ", word) for word in sys.argv[1:]], prog_name="pdedsl")
     except (PdedslError, MemoryError) as problem:
         message = problem if isinstance(problem, PdedslError) else "out of memory; use fewer signals, frames or nodes"
         print(f"error: {message}", file=sys.stderr)

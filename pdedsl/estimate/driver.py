@@ -100,14 +100,8 @@ class Driver:
         fit, is_alone = answer.fit, not self._is_joint(answer.fit.experiment) or len(answer.fit.experiment) == 1
         if fit.maps or fit.windows is not None or not is_alone:
             return answer
-        # Detail that a function cannot hold looks like an error of the equation, or like noise that is correlated.
-        is_correlated = any(
-            row == answer.row and noise.model.spectrum for (row, _), noise in fit.posterior.noises.items()
-        )
         if answer.is_sound:
-            is_wanted = (
-                bool(names) and is_correlated and (fit.is_at_finest(answer.row) or fit.wants_more[answer.row, 1])
-            )
+            is_wanted = bool(names) and _may_hide_detail(answer)
         else:
             is_wanted = bool(names) or fit.is_at_finest(answer.row) or self._prefers_maps(fit)[answer.row]
         if not is_wanted:
@@ -116,7 +110,9 @@ class Driver:
         if not names and (alone.family.steady or alone.parts or alone.keeps_positive or np.isinf(answer.misfit)):
             return answer
         (other,) = self._resolved(*with_maps(replace(alone, has_maps=True), names, answer.heads[None]))
-        return other if handicap(answer, other) < 0 else answer
+        # A map can take up some of any noise that is correlated, so it must explain that away.
+        is_better = not answer.is_sound or (other.is_sound and not _may_hide_detail(other))
+        return other if is_better and handicap(answer, other) < 0 else answer
 
     def _prefers_maps(self, fit: Fit) -> np.ndarray:
         """For each signal: whether a movie's fitted start leaves a pattern. A map costs less than more modes would."""
@@ -263,12 +259,12 @@ class Driver:
         if self._is_joint(experiment) and len(experiment) > 1:
             others = self._searched(experiment, hints, has_searched) if 4 * len(poor) >= len(answers) else answers
             return others if others is not answers and sum(map(handicap, answers, others)) < 0 else answers
-        failures = 0
+        failures, is_thorough = 0, has_searched or not experiment.system.is_local
         for number in poor:
             alone, before = experiment.select(np.array([number])), answers[number]
             guess = first_guess(alone) if len(experiment) > 1 else None
             (other,) = (guess is not None and self._in_windows(alone, guess)) or self._searched(
-                alone, hints, has_searched
+                alone, hints, is_thorough
             )
             answers[number] = other if handicap(before, other) < 0 else before
             failures = 0 if answers[number].misfit < 0.8 * before.misfit else failures + 1
@@ -281,6 +277,13 @@ def _with_own_knots(experiment: Experiment, detail: float = 1) -> Experiment:
     """Chosen anew for its data. A function that is fixed keeps the knots of its weights."""
     kept = {name: knots for name, knots in experiment.knots.items() if name in experiment.fixed}
     return replace(experiment, knots=choose_knots(experiment.family, experiment.data, detail) | kept)
+
+
+def _may_hide_detail(answer: Answer) -> bool:
+    """What a function cannot hold looks like noise that lasts, and that sensors share, if enough can show that."""
+    kinds = {"both", "smooth", *["time"] * (len(answer.fit.experiment.data.points) < ENOUGH)}
+    noises = answer.fit.posterior.noises
+    return any(row == answer.row and kinds & noise.model.kinds for (row, _), noise in noises.items())
 
 
 def _has_rough_unseen_start(answer: Answer) -> bool:

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from pdedsl.estimate.model.experiment import Experiment
-from pdedsl.estimate.model.heads import MOST_KNOTS, Heads
+from pdedsl.estimate.model.heads import KNOT_COUNTS, MOST_KNOTS, Heads
 from pdedsl.estimate.model.maps import MOST_AMPLITUDES
 from pdedsl.language.family import Unknown
 
@@ -32,7 +32,9 @@ def mappable(experiment: Experiment) -> list[str]:
             return False
         if unknown.name in heads.free or (family.steady and (arguments != family.axis_names or family.observed)):
             return False
-        return math.prod(_counts(experiment, unknown)) > (MOST_KNOTS[len(arguments)] + _COARSE) ** len(arguments)
+        # Along one argument a map is only a second try.
+        held = MOST_KNOTS[len(arguments)] if len(arguments) > 1 else 2 * KNOT_COUNTS[1]
+        return math.prod(_counts(experiment, unknown)) > (held + _COARSE) ** len(arguments)
 
     return [unknown.name for unknown in heads.unknowns if is_mappable(unknown)]
 

@@ -13,7 +13,7 @@ import torch
 from pdedsl.data.observations import mesh_points
 from pdedsl.errors import InputError
 from pdedsl.language import limits
-from pdedsl.language.family import NO_AXIS, Family
+from pdedsl.language.family import NO_AXIS, Axis, Family
 from pdedsl.language.printing import call
 from pdedsl.lowering.switches import with_ramps
 from pdedsl.lowering.system import lower
@@ -176,10 +176,13 @@ class DifferentiableSolver:
                 )
                 if best and not problem.fallback_method(fallback, resolution):
                     break
-                solver = self._solver(key, problem.differentiable(resolution, parameters, start, times))
-                found = Trajectory(
-                    solver, parameters, start, sampling, varied, limits.STEPS if not best else problem.patience(times)
-                )
+                resolution = problem.differentiable(resolution, parameters, start, times)
+                arguments = (parameters, start, sampling, varied, problem.patience(times) if best else limits.STEPS)
+                found = Trajectory(self._solver(key, resolution), *arguments)
+                if resolution.stepper != "ftcs" and _is_at_rest(found.solution.values, len(times)):
+                    # Its steps would be endless, and a change of it needs short ones.
+                    step = min(resolution.step, np.ptp(times) / _INTERVALS[1])
+                    found = Trajectory(self._solver(key, replace(resolution, step=step)), *arguments)
                 best = (
                     found
                     if not best or (found.solution.status == OK).sum() > (best.solution.status == OK).sum()
@@ -200,6 +203,7 @@ class DifferentiableSolver:
     ) -> tuple[tuple[Knots, ...], torch.Tensor]:
         """A coefficient's knots, and its (signal, weight)."""
         arguments, names = self.family.arguments[name], self.family.axis_names
+        is_called = callable(value)
         if callable(value) and arguments:
             lines = [self._line(argument, len(arguments), grid, spans) for argument in arguments]
             mesh = torch.meshgrid(*map(torch.from_numpy, lines), indexing="ij")
@@ -215,6 +219,11 @@ class DifferentiableSolver:
             raise InputError(
                 f"{call(name, arguments)} must have the shape {shape}, not {tuple(values.shape)}"
             ) from None
+        if not is_called and arguments:
+            # A spline through the nodes alone would overshoot at a jump, and a conductivity turn negative.
+            halves = [self._line(argument, len(arguments), grid, spans) for argument in arguments]
+            axes = [grid.axes[names.index(argument)] for argument in arguments]
+            weights, lines = _between_nodes(weights, lines, halves, axes), halves
         splines = [_through(line.tobytes()) for line in lines]
         for _, matrix in splines:
             weights = weights.movedim(1, -1) @ matrix
@@ -242,6 +251,25 @@ def _alike(ranges: np.ndarray, rows: np.ndarray) -> Iterator[tuple[np.ndarray, n
         parts = np.array_split(rows[np.argsort(ranges[rows, shares.min(axis=0).argmin()].mean(axis=1))], 2)
     for part in filter(len, parts):
         yield from _alike(ranges, part)
+
+
+def _is_at_rest(values: np.ndarray, frames: int) -> bool:
+    """Whether some signal of (signal, recorded, sample) ends as it begins."""
+    first, last = (values.reshape(*values.shape[:2], frames, -1)[:, :, frame] for frame in (0, -1))
+    return bool(np.isclose(first, last, rtol=1e-9, atol=0).all(axis=(1, 2)).any())
+
+
+def _between_nodes(
+    values: torch.Tensor, nodes: list[np.ndarray], places: list[np.ndarray], axes: list[Axis]
+) -> torch.Tensor:
+    """Harmonic means of positive values, as layers in series have, and plain ones otherwise."""
+    power = -1 if (values > 0).all() else 1
+    values = values**power
+    for have, want, axis in zip(nodes, places, axes, strict=True):
+        period = np.ptp(axis.ends) if axis.periodic else None
+        matrix = np.array([np.interp(want, have, unit, period=period) for unit in np.eye(len(have))])
+        values = values.movedim(1, -1) @ torch.from_numpy(matrix)
+    return values**power
 
 
 @lru_cache(maxsize=16)

@@ -11,6 +11,7 @@ import numpy as np
 from pdedsl.data.stream import as_index
 from pdedsl.language import limits
 from pdedsl.language.family import NO_AXIS
+from pdedsl.lowering.stability import is_dissipative
 from pdedsl.solve.choice import FALLBACKS, MOST_COUNT, RESOLVED
 from pdedsl.solve.convergence import Convergence, difference_of
 from pdedsl.solve.pilot import Pilot, Starts
@@ -141,6 +142,8 @@ class Problem(Pilot):
         for fallback in range(1, FALLBACKS + 1):
             # Rounding that grows, or wiggles behind a front, keep a scheme of high order from converging.
             is_doubtful = not solved.resolution.upwind and fallback == 1 and self.system.highest_order <= 2
+            # Undamped waves that nothing carries along would only fare worse at a lower order.
+            is_doubtful &= self._carries or is_dissipative(self.system) or not self.system.is_linear
             wanting = (solved.solution.status != OK) | (is_doubtful & (solved.error > max(task.tolerance, 1e-2)))
             if not wanting.any():
                 return solved

@@ -162,4 +162,6 @@ def _growth(experiment: Experiment, guess: np.ndarray) -> float:
         here, change = last[::2], last[1::2] - last[::2]
         logs.append(np.log(gap().ravel()))
     goes_on = np.sum(logs[2 * _LEGS // 3 :], axis=0) > np.log(3)
-    return float(np.exp(np.sort(np.where(goes_on, np.sum(logs, axis=0), 0))[_SOLUTIONS // 2]))
+    growths = np.exp(np.sort(np.where(goes_on, np.sum(logs, axis=0), 0)))
+    # Among a few states, chaos and regular motion lie closer together than a guess can tell.
+    return float(growths[_SOLUTIONS // 2 if experiment.family.space_names else -1])

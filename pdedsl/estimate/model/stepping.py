@@ -200,6 +200,9 @@ class Stepping(Forward):
         """With the stepper that suits these values."""
         problem, leaders = self.experiment.problem, slice(None, None, group.size)
         suited = problem.restep(resolution, parameters[leaders], start[leaders], sampling.times)
+        if self.latents.span and self.experiment.keeps_waves and not problem.system.is_constrained:
+            # The changes of a map are rougher than the solution that chooses the steps.
+            suited = problem.differentiable(suited, parameters[leaders], start[leaders], sampling.times)
         may_iterate = len(resolution.counts) == 1 and not problem.scheme and is_dissipative(problem.system)
         stiff = (
             replace(resolution, stepper="implicit")
