@@ -13,6 +13,7 @@ from dataclasses import replace
 import numpy as np
 
 from pdedsl.estimate.model.forward import NUDGE
+from pdedsl.estimate.model.measurements import SOLVER_LEVEL
 from pdedsl.estimate.normal import diagonal
 from pdedsl.estimate.optimise.gauss_newton import Optimum
 from pdedsl.estimate.optimise.krylov import Explored, orthonormalising, solve_together
@@ -28,6 +29,8 @@ _FOLLOWING, _STEPPING, _DRAWING = 0.02, 0.002, 0.02
 _MOST_PRODUCTS = 100
 # The share of a draw over which the change of a slope is taken.
 _NEAR = 0.1
+# A misfit of this many times the scatter of the data is far from their noise.
+_FAR = 3
 
 
 class Following:
@@ -61,11 +64,13 @@ class Following:
         return self.span.amplitudes(optimum.unknowns[self.rows], self.rows)[0]
 
     def update_priors(self, optimum: Optimum) -> None:
+        noise = np.maximum(self.posterior.experiment.noise, SOLVER_LEVEL * self.posterior.experiment.spread)[self.row]
+        is_far = bool((self.posterior.variance[self.row] > (_FAR * noise) ** 2).any())
         for k, (entry, own) in enumerate(self.span.split(self.amplitudes(optimum)) if self.determined else ()):
             if entry.is_coefficient and self.has_edges:
                 self.priors[k] = Edges.around(entry, own, self.freedom[k])
             else:
-                self.priors[k] = self.spectra[k] = self.spectra[k].updated(own, self.determined[k])
+                self.priors[k] = self.spectra[k] = self.spectra[k].updated(own, self.determined[k], is_far)
 
     def precision_times(self, amplitudes: np.ndarray) -> np.ndarray:
         parts = [

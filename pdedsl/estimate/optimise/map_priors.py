@@ -101,12 +101,12 @@ class Spectrum:
     def preconditioner(self, information: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         return lambda residuals: residuals / (information + 1 / self.variance)
 
-    def updated(self, amplitudes: np.ndarray, determined: np.ndarray) -> Spectrum:
+    def updated(self, amplitudes: np.ndarray, determined: np.ndarray, is_far: bool) -> Spectrum:
         """`determined` is each band's share of its variance that the data took away."""
         power, noise = self.bands.means(amplitudes**2) / determined**2, self.variances * (1 / determined - 1)
         # Far from the optimum, a map makes up for its linearisation with detail that it will not keep.
         factors = np.minimum(self._likeliest(power, noise).variances / self.variances, _GROWTH)
-        is_too_narrow = bool(((factors == _GROWTH) & (power > 3 * noise) & (determined < 0.5)).any())
+        is_too_narrow = is_far and bool(((factors == _GROWTH) & (power > 3 * noise) & (determined < 0.5)).any())
         # The draws' own scatter would keep a band near the noise swinging, so later updates count less and less.
         variances = self.variances * factors ** (1 if is_too_narrow else min(1, 2 / (1 + self.updates)))
         return replace(
