@@ -210,7 +210,7 @@ def refine(
     progress.stage("refining")
     is_steep = bool(posterior.prior.functions and experiment.system.positive) and not experiment.declares_grid
     # On a fine grid a shock makes the misfit a staircase, and a poor guess of a diffusivity makes each solve slow.
-    if not maps and (forward.has_shocks or (is_steep and detail == Detail())):
+    if not maps and (forward.has_shocks or is_steep):
         forward.use_rough_grid(unknowns, everyone)
         posterior.on_new_grids(everyone)
         minimise_from_afar(posterior, rough := Optimum.at(posterior, unknowns), 40)
