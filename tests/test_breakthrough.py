@@ -66,6 +66,7 @@ def test_a_fit_that_misses_the_pulse_is_a_misfit():
     assert signal.status == "misfit"
 
 
+@pytest.mark.slow
 def test_the_search_allows_for_a_slow_scheme():
     bounds = "unknown D in [2.15, 4], v in [5, 20], alpha in [0.1, 2], beta in [0.1, 2]"
     signal, _ = fitted(COLUMN.format(grid=", 240 cells", end="1") + bounds, "explicit")

@@ -51,6 +51,7 @@ def test_intervals_of_coefficients_and_forecast_cover_the_truth():
     assert 0.9 <= ((last["u_lower"] < truth) & (truth < last["u_upper"])).mean() <= 0.99
 
 
+@pytest.mark.slow
 def test_coloured_noise_widens_the_intervals_and_is_no_misfit():
     t, white = np.linspace(0, 1, 121), np.random.default_rng(0).standard_normal((40, 221, 41))
     result = fit(HEAT, heat(t=t) + 0.02 * filters.lfilter([0.6], [1, -0.8], white, axis=1)[:, 100:], t=t)

@@ -37,6 +37,7 @@ def test_a_pulse_of_unknown_length_keeps_its_area_however_short():
     fitted(text, {"t": t, "x": x, "u": noisy(u)}, {"D": 0.05, "w": 0.005}, 0.02)
 
 
+@pytest.mark.slow
 def test_a_slug_of_tracer_between_two_samples_of_its_input():
     t, x = np.sort(np.r_[np.linspace(0, 20000, 81), 1010, 1010.001, 1020, 1020.001]), np.array([0.3, 0.6])
 

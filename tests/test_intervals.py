@@ -1,6 +1,7 @@
 """Intervals where noise is strong beside what the data show. Signals are closed forms in cosines."""
 
 import numpy as np
+import pytest
 
 import pdedsl
 
@@ -24,11 +25,13 @@ def misses(result, name, truth):
     return np.array([abs(each.value - truth) / (each.interval[1] - each.value) for each in found])
 
 
+@pytest.mark.slow
 def test_many_noisy_starts_do_not_bias_a_shared_diffusivity():
     result = pdedsl.fit(ROD.format("", "shared D"), rods(200, 0.35, 0, frames=10)[0])
     assert misses(result, "D", 0.2)[0] < 1.2
 
 
+@pytest.mark.slow
 def test_a_weakly_determined_diffusivity_beside_an_unknown_source_is_covered():
     result = pdedsl.fit(ROD.format(" - 0.4*u + s(x)", ""), rods(40, 0.15, 0, k=0.4, source=1)[0])
     assert np.mean(misses(result, "D", 0.2) < 1) > 0.9

@@ -24,6 +24,7 @@ LAW = "\nunknown a, b(u)\nsimulate:\n  a ~ uniform(0.05, 0.1)\n  b(u) ~ gp(lengt
         ("u_t = a*laplace(u) - 1e-7*u_xxxx + b(u)*x\nno flux at x = 0\nno flux at x = 1\nperiodic y", "cells"),
     ],
 )
+@pytest.mark.slow
 def test_tiles_give_what_plain_steps_give(monkeypatch, threads, equation, nodes):
     family, orders, obey = f"{equation}\n{PLANE.format(nodes)}{LAW}", [], wide.WideBlock._run
     monkeypatch.setenv("OMP_NUM_THREADS", threads)

@@ -52,6 +52,7 @@ def test_each_signal_has_gaps_of_its_own():
 
 
 @pytest.mark.parametrize("seed, sensors", [(2, 12), (3, 6)])
+@pytest.mark.slow
 def test_offsets_pass_neither_for_a_rough_start_nor_for_a_wrong_equation(seed, sensors):
     random, t, x = np.random.default_rng(seed), np.linspace(0, 2, 60), np.linspace(0.1, 0.8, sensors)
     u = rod(t, x) + 0.005 * random.normal(size=(60, sensors)) + 0.05 * random.normal(size=sensors)

@@ -81,6 +81,7 @@ def test_a_start_that_only_later_frames_show_is_no_error_of_the_equation():
     assert signal.status == "ok" and max(map(abs, misses(signal, {"D": 2e-3, "r": 3}))) < 1.2
 
 
+@pytest.mark.slow
 def test_a_drum_with_a_rough_start():
     x, t, random = boxes.centres(20), np.linspace(0, 0.6, 12), np.random.default_rng(0)
     k, sines = np.pi * np.hypot.outer(*[np.arange(1, 21)] * 2), np.sin(np.pi * np.outer(x, np.arange(1, 21)))
@@ -141,6 +142,7 @@ def test_lorenzs_system_is_cut_into_windows():
 
 
 @pytest.mark.parametrize("level", [0, 30])
+@pytest.mark.slow
 def test_a_source_finer_than_knots_can_hold_is_a_map(level):
     """Beside a large level, what the knots leave out looks like noise."""
     t, x, random = np.linspace(0, 4, 321), np.array([0.2, 0.5]), np.random.default_rng(0)

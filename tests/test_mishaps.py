@@ -95,6 +95,7 @@ def test_a_full_disk_keeps_the_earlier_file(cli, tmp_path, name, signals):
     assert os.listdir(tmp_path) == [name] and (tmp_path / name).read_bytes() == before
 
 
+@pytest.mark.slow
 def test_a_killed_shared_damaged_or_unusable_cache_only_costs_time(tmp_path):
     expected = pdedsl.simulate(HEAT)["u"]
 

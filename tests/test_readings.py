@@ -115,6 +115,7 @@ def test_a_model_is_trained_on_a_weight_and_predicts_from_it(tmp_path):
 @pytest.mark.parametrize(
     ("seed", "status"), [(1018, "ok"), (1109, "ok"), (1165, "unidentifiable"), (1122, "ok"), (1185, "ok")]
 )
+@pytest.mark.slow
 def test_a_second_minimum_or_a_plateau_hides_no_answer(seed, status):
     problem = calibration.draw(seed, "measured")
     (signal,) = pdedsl.fit(problem.text, problem.data).signals

@@ -44,6 +44,7 @@ def torchrun(folder, *arguments):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_the_command_reaches_the_one_process_score(tmp_path):
     pdedsl.simulate("constant", tmp_path / "data.nc", n=300, noise=0.05)
     alone = pdedsl.train("constant", tmp_path / "data.nc")

@@ -34,12 +34,14 @@ def front():
     return {"u": noisy(2 - np.tanh(2.5 * (x + 0.6 - 2 * t[:, None])), 0.005), "t": t, "x": x}
 
 
+@pytest.mark.slow
 def test_a_wave_speed_is_found_from_three_sensors():
     result = pdedsl.fit(STRING, string())
     assert result.signals[0].status == "ok"
     assert (result.values("c")[0], result.values("g")[0]) == pytest.approx((2, 0.3), abs=0.015)
 
 
+@pytest.mark.slow
 def test_a_lower_harmonic_does_not_pass_for_coloured_noise():
     family = STRING + "unknown c in [0.3, 0.4]\ng = 0.3"
     assert pdedsl.fit(family, string()).signals[0].status == "misfit"
